@@ -13,17 +13,18 @@ from torch.autograd import forward_ad
 from capsmodels.kernels import rows
 from capsmodels.kernels.attention import FusedAttention
 from capsmodels.kernels.compiler import LANES, STORED, compiler_works
+from capsmodels.kernels.convolution import FEW_CHANNELS, DirectConvolution
 from capsmodels.kernels.convolution_pair import ConvolutionPair
-from capsmodels.kernels.dynamic import FusedDynamicRouting
+from capsmodels.kernels.dynamic import FusedDynamicRouting, FusedVoteAttention
 from capsmodels.kernels.em import fused_em
 from capsmodels.kernels.feature_maps import FusedBatchNorm, RectifiedDepthwise
-from capsmodels.kernels.householder import householder_by_halves, householder_by_solve
+from capsmodels.kernels.householder import FusedHouseholder, householder_by_halves, householder_by_solve
 from capsmodels.kernels.mixing import mix_in_c, mix_in_torch
 from capsmodels.kernels.panels import PANEL, PanelConvolution
 from capsmodels.kernels.pointers import is_plain
 from capsmodels.kernels.scaling import FlatSum, Masking, ResidualSum
 from capsmodels.kernels.toom_cook import ToomCookConvolution, saves_work
-from capsmodels.reference import attention, dynamic, pruning
+from capsmodels.reference import attention, pruning
 from capsmodels.reference.em import Gaussians, Mixture
 from capsmodels.reference.entmax import entmax as reference_entmax
 from capsmodels.reference.householder import householder as reference_householder
@@ -32,6 +33,8 @@ from capsmodels.reference.squash import squash as reference_squash
 
 # The C kernels work on a few arrays of this many lanes, which have to stay in cache.
 LARGEST_ROW = 4096
+# The direct convolution packs its filters on one thread, which these repay.
+FEWEST_IMAGES, LARGEST_FILTERS = 8, 2**18
 
 _references_forced = ContextVar("references_forced", default=False)
 
@@ -87,18 +90,20 @@ def householder(vectors: Tensor) -> Tensor:
         return reference_householder(vectors)
     if _tracing():
         return householder_by_halves(vectors)
+    if _compiled(vectors) and max(vectors.shape[-2:]) <= 32:
+        return FusedHouseholder()(vectors)
     return reference_householder(vectors) if _references_only() else householder_by_solve(vectors)
 
 
 def vote_and_route(
     children: Tensor, weights: Tensor, iterations: int, leaky: bool, bias: Tensor | None = None
 ) -> Tensor:
-    parents, _, dim, in_dim = weights.shape
-    biases, fits = [] if bias is None else [bias], parents * dim <= LARGEST_ROW and max(dim, in_dim) <= 64
-    # One image would leave all but one of the kernel's lanes idle, and gain nothing.
-    if _compiled(children, weights, *biases) and len(children) > 1 and fits:
-        return FusedDynamicRouting(iterations, leaky)(children, weights.expand(-1, children.shape[1], -1, -1), *biases)
-    return dynamic.vote_and_route(children, weights, iterations, leaky, bias)
+    return _route(FusedDynamicRouting(iterations, leaky), children, weights, *([] if bias is None else [bias]))
+
+
+def vote_and_attend(children: Tensor, weights: Tensor, alpha: float) -> Tensor:
+    twin = FusedVoteAttention(alpha)
+    return _route(twin, children, weights) if alpha in (1, 1.5) else twin.reference(children, weights)
 
 
 def matrix_em(
@@ -117,19 +122,26 @@ def attention_routing(capsules: Tensor, w_query: Tensor, w_key: Tensor, w_value:
 
 
 def unpadded_convolution(x: Tensor, weight: Tensor, bias: Tensor | None, stride: int, groups: int) -> Tensor:
-    if groups == 1 and (convolution := _toom_cook(x, x.shape[2:], weight, stride)):
-        output = convolution(x, weight)
-        return output if bias is None else output + bias[:, None, None]
-    return F.conv2d(x, weight, bias, stride, groups=groups)
+    if groups == 1 and (toom_cook := _toom_cook(x, x.shape[2:], weight, stride)):
+        output = toom_cook(x, weight)
+    elif groups == 1 and (direct := _direct(x, weight, bias, stride, (0, 0))) is not None:
+        return direct
+    elif fuses_maps(x, weight) and weight.shape == (groups, 1, *x.shape[2:]) and x.shape[1] == groups:
+        # A depthwise filter as large as the map.
+        output = FlatSum()(x.permute(0, 2, 3, 1)[..., None], weight.permute(2, 3, 0, 1))[..., None].to(x.dtype)
+    else:
+        return F.conv2d(x, weight, bias, stride, groups=groups)
+    return output if bias is None else output + bias[:, None, None]
 
 
 def fused_convolutions(images: Tensor, first: nn.Conv2d, second: nn.Conv2d) -> Tensor | None:
     """second(relu(first(images))) for CapsNet's two convolutions, or None where they are better run one by one."""
     size = [side - kernel + 1 for side, kernel in zip(images.shape[2:], first.kernel_size, strict=True)]
-    convolution = _toom_cook(images, size, second.weight, second.stride[0])
-    if convolution is None or first.bias is None or second.bias is None:
+    toom_cook = _toom_cook(images, size, second.weight, second.stride[0])
+    if toom_cook is None or first.bias is None or second.bias is None:
         return None
-    return ConvolutionPair(convolution)(images, first.weight, first.bias, second.weight) + second.bias[:, None, None]
+    pair = ConvolutionPair(toom_cook, direct=_multiplies(torch.float32) and compiler_works())
+    return pair(images, first.weight, first.bias, second.weight) + second.bias[:, None, None]
 
 
 def fuses_maps(x: Tensor, *weights: Tensor) -> bool:
@@ -159,16 +171,60 @@ def rectified_depthwise(x: Tensor, conv: nn.Conv2d) -> Tensor | None:
     return None if conv.groups % LANES else RectifiedDepthwise(conv.stride[0])(x, conv.weight)
 
 
-def pointwise(x: Tensor, conv: nn.Conv2d) -> Tensor | None:
-    """A 1×1 convolution of a channels-last map as one matrix product, which spares oneDNN's reordering."""
-    if (conv.kernel_size, conv.stride, conv.padding, conv.groups) != ((1, 1), (1, 1), (0, 0), 1):
+def convolution(x: Tensor, conv: nn.Conv2d) -> Tensor | None:
+    """conv(x) of a channels-last map, or None where torch's own is to run."""
+    padding, (stride, across) = conv.padding, conv.stride
+    if isinstance(padding, str) or (conv.groups, conv.dilation, conv.padding_mode, across) != (
+        1,
+        (1, 1),
+        "zeros",
+        stride,
+    ):
         return None
+    if (direct := _direct(x, conv.weight, conv.bias, stride, (padding[0], padding[1]))) is not None:
+        return direct
+    if (conv.kernel_size, stride, padding) != ((1, 1), 1, (0, 0)):
+        return None
+    # As one matrix product, which spares oneDNN's reordering.
     return F.linear(x.permute(0, 2, 3, 1), conv.weight.flatten(1), conv.bias).permute(0, 3, 1, 2)
+
+
+def _direct(x: Tensor, weight: Tensor, bias: Tensor | None, stride: int, padding: tuple[int, int]) -> Tensor | None:
+    """Forward it beats only a 1×1 filter's matrix product, so other filters get it where a faster gradient follows."""
+    tensors = [weight] if bias is None else [weight, bias]
+    if not (fuses_maps(x, *tensors) and x.shape[1] == weight.shape[1]):
+        return None
+    learns = weight.requires_grad or (x.requires_grad and x.shape[1] <= FEW_CHANNELS)
+    if not (weight.shape[2:] == (1, 1) or (learns and torch.is_grad_enabled())):
+        return None
+    precision = torch.get_autocast_dtype("cpu") if autocast_is_on(x) else torch.float32
+    if x.dtype not in (torch.float32, precision) or not _multiplies(precision):
+        return None
+    if len(x) < FEWEST_IMAGES or weight.numel() > LARGEST_FILTERS:
+        return None
+    return DirectConvolution(stride, padding, precision)(x, *tensors)
+
+
+def _multiplies(precision: torch.dtype) -> bool:
+    """True if the processor's vectors multiply these numbers, and it has no matrix units that do so faster."""
+    features = torch.cpu.get_capabilities()
+    if precision == torch.bfloat16:
+        return LANES == 16 and bool(features.get("avx512_bf16")) and not features.get("amx_bf16")
+    return precision == torch.float32 and bool(features.get("avx2"))
 
 
 def _as_stored(x: Tensor, *weights: Tensor) -> bool:
     """True if a kernel can read `x`, and float32 weights, without converting them."""
     return _compiled(x, *weights) and x.dtype in STORED and all(each.dtype == torch.float32 for each in weights)
+
+
+def _route(twin: FusedDynamicRouting, children: Tensor, weights: Tensor, *bias: Tensor) -> Tensor:
+    parents, _, dim, in_dim = weights.shape
+    fits = parents * dim <= LARGEST_ROW and max(dim, in_dim) <= 64
+    # One image would leave all but one of the kernel's lanes idle, and gain nothing.
+    if _compiled(children, weights, *bias) and len(children) > 1 and fits:
+        return twin(children, weights.expand(-1, children.shape[1], -1, -1), *bias)
+    return twin.reference(children, weights, *bias)
 
 
 def _toom_cook(x: Tensor, size: Sequence[int], weight: Tensor, stride: int) -> ToomCookConvolution | None:

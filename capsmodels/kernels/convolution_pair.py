@@ -6,6 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from capsmodels.kernels.convolution import DirectConvolution
 from capsmodels.kernels.toom_cook import ToomCookConvolution
 from capsmodels.kernels.twin import Twin
 
@@ -15,8 +16,9 @@ CHUNK = 8  # Images whose maps are made at once: few enough to stay in cache.
 class ConvolutionPair(Twin):
     """An unpadded convolution, ReLU, then `second`. Only the ReLU's mask is kept of what lies between."""
 
-    def __init__(self, second: ToomCookConvolution) -> None:
-        self.second = second
+    def __init__(self, second: ToomCookConvolution, direct: bool = False) -> None:
+        """With `direct`, the first convolution's gradients are ours and not torch's."""
+        self.second, self.direct = second, direct
 
     def reference(self, *inputs: Tensor) -> Tensor:
         images, first_weight, first_bias, second_weight = inputs
@@ -47,11 +49,14 @@ class ConvolutionPair(Twin):
         chunks = images.split(CHUNK), grad_images.split(CHUNK), grad_signals.split(CHUNK, 3), active.split(CHUNK)
         for chunk, grad_chunk, part, mask in zip(*chunks, strict=True):
             grad_maps = self.second.transform_back(part, height).mul_(mask.view(torch.uint8))
-            stride_to_groups = ([1, 1], [0, 0], [1, 1], False, [0, 0], 1)
-            found = torch.ops.aten.convolution_backward(
-                grad_maps, chunk, first_weight, first_bias.shape, *stride_to_groups, needed[:3]
-            )
+            if self.direct:
+                found = DirectConvolution(1, (0, 0)).backward(grad_maps, (chunk, *inputs[1:3]), (), needed[:3])
+            else:
+                stride_to_groups = ([1, 1], [0, 0], [1, 1], False, [0, 0], 1)
+                found = torch.ops.aten.convolution_backward(
+                    grad_maps, chunk, first_weight, first_bias.shape, *stride_to_groups, needed[:3]
+                )
             for total, each, wanted in zip((grad_chunk, grad_first, grad_bias), found, needed[:3], strict=True):
-                if wanted:
+                if wanted and each is not None:
                     total += each
         return grad_images, grad_first, grad_bias, grad_second

@@ -8,10 +8,13 @@ from torch import Tensor
 from capsmodels.kernels.compiler import LANES, library
 from capsmodels.kernels.pointers import Pointer, reads, writes
 from capsmodels.kernels.twin import Twin
+from capsmodels.reference.attention import vote_and_attend
 from capsmodels.reference.dynamic import vote_and_route
 
 
 class FusedDynamicRouting(Twin):
+    attends = sparse = False
+
     def __init__(self, iterations: int, leaky: bool) -> None:
         self.iterations, self.leaky = iterations, leaky
 
@@ -56,4 +59,19 @@ class FusedDynamicRouting(Twin):
         batch = len(children)
         given = reads(children, batch * count * in_dim), reads(weights, parents * count * dim * in_dim)
         sizes = (batch, count, parents, self.iterations, int(self.leaky))
-        library("dynamic", D=in_dim, E=dim).run(function, *given, *tensors, *sizes)
+        kernels = library("dynamic", D=in_dim, E=dim, ATTENDS=int(self.attends), SPARSE=int(self.sparse))
+        kernels.run(function, *given, *tensors, *sizes)
+
+
+class FusedVoteAttention(FusedDynamicRouting):
+    """Simplified attention is two such iterations, of which the first gives the queries and is not squashed."""
+
+    attends = True
+
+    def __init__(self, alpha: float) -> None:
+        super().__init__(iterations=2, leaky=False)
+        self.alpha, self.sparse = alpha, alpha != 1
+
+    def reference(self, *inputs: Tensor) -> Tensor:
+        children, weights = inputs
+        return vote_and_attend(children, weights, self.alpha)

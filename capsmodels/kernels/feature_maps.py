@@ -32,17 +32,17 @@ class FusedBatchNorm(Twin):
 
     def forward(self, *inputs: Tensor) -> tuple[Tensor, Sequence[Tensor]]:
         x, channels = inputs[0], inputs[0].shape[1]
-        output, self.moments = _new_map(x.shape, x.dtype), torch.empty(2, channels, dtype=torch.float32, device="cpu")
-        self._run("forward", inputs, _writes_map(output), writes(self.moments, 2 * channels))
+        output, self.moments = new_map(x.shape, x.dtype), torch.empty(2, channels, dtype=torch.float32, device="cpu")
+        self._run("forward", inputs, writes_map(output), writes(self.moments, 2 * channels))
         return output, [self.moments]
 
     def backward(
         self, grad: Tensor, inputs: Sequence[Tensor], saved: Sequence[Tensor], needed: Sequence[bool]
     ) -> Sequence[Tensor]:
         x, size = inputs[0], 2 * inputs[0].shape[1]
-        grad_x, grad_affine = _new_map(x.shape, x.dtype), torch.empty_like(saved[0])
-        given = reads(saved[0], size), _reads_map(grad, x.numel(), x.dtype)
-        self._run("backward", inputs, *given, _writes_map(grad_x), writes(grad_affine, size))
+        grad_x, grad_affine = new_map(x.shape, x.dtype), torch.empty_like(saved[0])
+        given = reads(saved[0], size), reads_map(grad, x.numel(), x.dtype)
+        self._run("backward", inputs, *given, writes_map(grad_x), writes(grad_affine, size))
         return grad_x, *grad_affine
 
     def update(self, norm: nn.BatchNorm2d, count: int) -> None:
@@ -56,7 +56,7 @@ class FusedBatchNorm(Twin):
 
     def _run(self, function: str, inputs: Sequence[Tensor], *others: Pointer) -> None:
         x, channels = inputs[0], inputs[0].shape[1]
-        tensors = _reads_map(x, x.numel(), x.dtype), *(reads(each, channels) for each in inputs[1:]), *others
+        tensors = reads_map(x, x.numel(), x.dtype), *(reads(each, channels) for each in inputs[1:]), *others
         sizes = x.numel() // channels, channels, self.epsilon, int(self.rectify)
         library_for(x, "batch_norm").run(function, *tensors, *sizes)
 
@@ -74,17 +74,17 @@ class RectifiedDepthwise(Twin):
         return F.conv2d(x.relu(), weight, None, self.stride, 1, groups=len(weight))
 
     def forward(self, *inputs: Tensor) -> tuple[Tensor, Sequence[Tensor]]:
-        output = _new_map(self._output_shape(inputs[0]), inputs[0].dtype)
-        self._run("forward", inputs[0], inputs[1], _writes_map(output))
+        output = new_map(self._output_shape(inputs[0]), inputs[0].dtype)
+        self._run("forward", inputs[0], inputs[1], writes_map(output))
         return output, ()
 
     def backward(
         self, grad: Tensor, inputs: Sequence[Tensor], saved: Sequence[Tensor], needed: Sequence[bool]
     ) -> Sequence[Tensor]:
         x, weight = inputs
-        grad_x, by_thread = _new_map(x.shape, x.dtype), weight.new_zeros(torch.get_num_threads(), 9, x.shape[1])
-        given = _reads_map(grad, self._output_shape(x).numel(), x.dtype)
-        self._run("backward", x, weight, given, _writes_map(grad_x), writes(by_thread, by_thread.numel()))
+        grad_x, by_thread = new_map(x.shape, x.dtype), weight.new_zeros(torch.get_num_threads(), 9, x.shape[1])
+        given = reads_map(grad, self._output_shape(x).numel(), x.dtype)
+        self._run("backward", x, weight, given, writes_map(grad_x), writes(by_thread, by_thread.numel()))
         return grad_x, by_thread.sum(0).mT.reshape(weight.shape)
 
     def _output_shape(self, x: Tensor) -> torch.Size:
@@ -93,17 +93,17 @@ class RectifiedDepthwise(Twin):
     def _run(self, function: str, x: Tensor, weight: Tensor, *others: Pointer) -> None:
         batch, channels, height, width = x.shape
         groups = channels // LANES
-        tensors = _reads_map(x, x.numel(), x.dtype), reads(weight.flatten(1).mT, 9 * groups * LANES), *others
+        tensors = reads_map(x, x.numel(), x.dtype), reads(weight.flatten(1).mT, 9 * groups * LANES), *others
         library_for(x, "depthwise").run(function, *tensors, batch, height, width, groups, self.stride)
 
 
-def _new_map(shape: Sequence[int], dtype: torch.dtype) -> Tensor:
+def new_map(shape: Sequence[int], dtype: torch.dtype) -> Tensor:
     return torch.empty(shape, dtype=dtype, device="cpu", memory_format=torch.channels_last)
 
 
-def _reads_map(x: Tensor, count: int, dtype: torch.dtype) -> Pointer:
+def reads_map(x: Tensor, count: int, dtype: torch.dtype) -> Pointer:
     return reads(x.permute(0, 2, 3, 1), count, dtype)
 
 
-def _writes_map(x: Tensor) -> Pointer:
+def writes_map(x: Tensor) -> Pointer:
     return writes(x.permute(0, 2, 3, 1), x.numel(), x.dtype)

@@ -1,9 +1,40 @@
-"""A product of k reflections without a loop over them."""
+"""A product of k reflections without a loop over them in Python."""
+
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 
+from capsmodels.kernels.compiler import library
+from capsmodels.kernels.pointers import Pointer, reads, writes
+from capsmodels.kernels.twin import Twin
+from capsmodels.reference.householder import householder
 from capsmodels.reference.precision import length, widen
+
+
+class FusedHouseholder(Twin):
+    """For small matrices, where calling torch's operations costs more than their arithmetic (c/householder.c)."""
+
+    def reference(self, *inputs: Tensor) -> Tensor:
+        return householder(inputs[0])
+
+    def forward(self, *inputs: Tensor) -> tuple[Tensor, Sequence[Tensor]]:
+        *stack, _, dim = inputs[0].shape
+        output = inputs[0].new_empty(*stack, dim, dim)
+        self._run("forward", inputs[0], writes(output, output.numel()))
+        return output, ()
+
+    def backward(
+        self, grad: Tensor, inputs: Sequence[Tensor], saved: Sequence[Tensor], needed: Sequence[bool]
+    ) -> Sequence[Tensor]:
+        vectors = inputs[0]
+        grad_vectors, size = vectors.new_empty(vectors.shape), vectors.shape[:-2].numel() * vectors.shape[-1] ** 2
+        self._run("backward", vectors, reads(grad, size), writes(grad_vectors, vectors.numel()))
+        return [grad_vectors]
+
+    def _run(self, function: str, vectors: Tensor, *others: Pointer) -> None:
+        products, (count, dim) = vectors.shape[:-2].numel(), vectors.shape[-2:]
+        library("householder", D=dim).run(function, reads(vectors, vectors.numel()), *others, products, count)
 
 
 def householder_by_solve(vectors: Tensor) -> Tensor:

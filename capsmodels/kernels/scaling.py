@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from capsmodels.kernels.compiler import Library, library_for
+from capsmodels.kernels.compiler import library_for
 from capsmodels.kernels.pointers import reads, writes
 from capsmodels.kernels.twin import Twin
 
@@ -25,7 +25,7 @@ class Masking(Twin):
         x, rows = inputs[0], self.kept.numel()
         output, size = x.new_empty(x.shape), rows * x.shape[-1]
         tensors = reads(x, size, x.dtype), reads(self.kept, rows, torch.bool), writes(output, size, x.dtype)
-        _library(x).run("mask", *tensors, rows)
+        library_for(x, "scaling").run("mask", *tensors, rows, x.shape[-1])
         return output, ()
 
     def backward(
@@ -48,7 +48,7 @@ class ResidualSum(Twin):
         rows, width, output = change.shape[:-2].numel(), gain.numel(), shortcut.new_empty(change.shape)
         size = rows * width
         tensors = reads(change, size, change.dtype), reads(gain, width), reads(shortcut, size), writes(output, size)
-        _library(change).run("residual_forward", *tensors, rows, width)
+        library_for(change, "scaling").run("residual_forward", *tensors, rows, width)
         return output, ()
 
     def backward(
@@ -71,7 +71,7 @@ class FlatSum(Twin):
         places, width = weight.shape[:2].numel(), weight.shape[2:].numel()
         output = weight.new_empty(len(x), *weight.shape[2:])
         given = reads(x, len(x) * places * width, x.dtype), reads(weight, places * width)
-        _library(x).run("flat_forward", *given, writes(output, len(x) * width), len(x), places, width)
+        library_for(x, "scaling").run("flat_forward", *given, writes(output, len(x) * width), len(x), places, width)
         return output, ()
 
     def backward(
@@ -85,9 +85,5 @@ def _gradients(grad: Tensor, x: Tensor, weight: Tensor, places: int) -> tuple[Te
     grad_x, by_thread = x.new_empty(x.shape), weight.new_zeros(torch.get_num_threads(), *weight.shape)
     given = reads(x, images * places * width, x.dtype), reads(weight, places * width), reads(grad, images * width)
     found = writes(grad_x, x.numel(), x.dtype), writes(by_thread, by_thread.numel())
-    _library(x).run("backward", *given, *found, images, places, width)
+    library_for(x, "scaling").run("backward", *given, *found, images, places, width)
     return grad_x, by_thread.sum(0)
-
-
-def _library(x: Tensor) -> Library:
-    return library_for(x, "scaling", D=x.shape[-1])

@@ -31,9 +31,9 @@ class Twin:
         raise NotImplementedError
 
     def __call__(self, *inputs: Tensor) -> Tensor:
-        first, others = inputs[0], (each.float() for each in inputs[1:])
+        first, others = inputs[0], [each.float() for each in inputs[1:]]
         with without_autocast(first):
-            if self.reads_bfloat16 and first.dtype == torch.bfloat16:
+            if first.dtype == torch.float32 or (self.reads_bfloat16 and first.dtype == torch.bfloat16):
                 return _TwinFunction.apply(self, first, *others)
             return _TwinFunction.apply(self, first.float(), *others).to(first.dtype)
 

@@ -26,7 +26,7 @@ class BatchNorm(nn.BatchNorm2d):
 
 
 class FusingSequential(nn.Sequential):
-    """On a CPU, runs a ReLU together with the batch norm before it, or with the depthwise convolution after it."""
+    """On a CPU, uses our convolution, and fuses a ReLU with the batch norm before or the depthwise filter after it."""
 
     def forward(self, x: Tensor) -> Tensor:
         if not choice.fuses_maps(x):
@@ -37,8 +37,8 @@ class FusingSequential(nn.Sequential):
             if waiting and (fused := _fused(first, waiting[0], x)) is not None:
                 x, waiting = fused, waiting[1:]
             else:
-                product = choice.pointwise(x, first) if type(first) is nn.Conv2d and not is_hooked(first) else None
-                x = first(x) if product is None else product
+                convolved = choice.convolution(x, first) if type(first) is nn.Conv2d and not is_hooked(first) else None
+                x = first(x) if convolved is None else convolved
         return x
 
 

@@ -3,6 +3,7 @@
 from torch import Tensor
 
 from capsmodels.layers.base import CapsuleLayer, LayerTrace, grouped
+from capsmodels.layers.convolution import is_hooked
 from capsmodels.reference.dynamic import cast_votes
 from capsmodels.reference.windows import Windows
 from capsmodels.routing import Children, PoseRouting, Routing, RoutingChoice
@@ -36,7 +37,8 @@ class VotingLayer(CapsuleLayer):
         if isinstance(self.routing, PoseRouting):
             votes = cast_votes(children, self._weights())
             return self.routing.route_votes(votes, Children.of(children, windows)).vectors()
-        if self.routing.borrowed is not None:  # A routing's own `route` may work out its couplings unasked.
+        # A routing's own `route` may work out its couplings unasked, and go round its hooks.
+        if self.routing.borrowed is not None or is_hooked(self.routing):
             return self.routing(cast_votes(children, self._weights()))
         return self.routing.route(children, self._weights())
 

@@ -7,7 +7,7 @@ from torch import nn
 from capsmodels import ops
 from capsmodels.errors import OptionError
 from capsmodels.layers import PrimaryCapsules
-from capsmodels.layers.convolution import BatchNorm
+from capsmodels.layers.convolution import BatchNorm, FusingSequential
 from capsmodels.models.backbone import BackboneOptions
 from capsmodels.models.base import register_model
 from capsmodels.models.capsule_model import CapsuleModel
@@ -36,7 +36,7 @@ class EfficientCapsNet(CapsuleModel):
             stem, in_channels, convolutions = nn.Sequential(backbone), backbone.channels, [(TYPES * DIM, 1, 1)]
             size = backbone.map_size([])
         else:
-            stem, in_channels, convolutions = nn.Sequential(), self.input_shape[0], CONVOLUTIONS
+            stem, in_channels, convolutions = FusingSequential(), self.input_shape[0], CONVOLUTIONS
             size = self.map_size([(kernel, stride) for _, kernel, stride in CONVOLUTIONS])
         for channels, kernel, stride in convolutions:
             stem.extend([nn.Conv2d(in_channels, channels, kernel, stride), nn.ReLU(inplace=True), BatchNorm(channels)])

@@ -2,15 +2,23 @@
 
 from torch import Tensor
 
+from capsmodels.reference.dynamic import agreement, cast_votes, squashed_sum
 from capsmodels.reference.entmax import entmax
 from capsmodels.reference.squash import squash
 
 
-def attention_couplings(capsules: Tensor, w_query: Tensor, w_key: Tensor, alpha: float) -> Tensor:
-    """C = entmax(Q Kᵀ / √d), [..., parents, children], summing to 1 over the parents."""
+def attention_logits(capsules: Tensor, w_query: Tensor, w_key: Tensor) -> Tensor:
+    """Q Kᵀ / √d, [..., parents, children]."""
     queries, keys = capsules @ w_query.mT, capsules @ w_key.mT
-    return entmax(queries @ keys.mT / capsules.shape[-1] ** 0.5, alpha, dim=-2)
+    return queries @ keys.mT / capsules.shape[-1] ** 0.5
 
 
 def attention_routing(capsules: Tensor, w_query: Tensor, w_key: Tensor, w_value: Tensor, alpha: float) -> Tensor:
-    return squash(attention_couplings(capsules, w_query, w_key, alpha) @ (capsules @ w_value.mT))
+    couplings = entmax(attention_logits(capsules, w_query, w_key), alpha, dim=-2)
+    return squash(couplings @ (capsules @ w_value.mT))
+
+
+def vote_and_attend(children: Tensor, weights: Tensor, alpha: float) -> Tensor:
+    """Where each parent has votes of its own, they are its keys and values, and their sum is its query."""
+    votes = cast_votes(children, weights)
+    return squashed_sum(votes, entmax(agreement(votes, votes.sum(2)) / votes.shape[-1] ** 0.5, alpha, dim=1))

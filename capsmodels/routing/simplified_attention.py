@@ -6,8 +6,9 @@ import torch
 from torch import Tensor
 
 from capsmodels import ops
+from capsmodels.kernels import choice
 from capsmodels.options import option
-from capsmodels.reference.attention import attention_couplings
+from capsmodels.reference.attention import attention_logits
 from capsmodels.reference.dynamic import agreement
 from capsmodels.routing.base import Routing, register_routing
 
@@ -27,6 +28,12 @@ class SimplifiedAttentionRouting(Routing):
     def couple(self, votes: Tensor) -> Tensor:
         return self._attend(votes.sum(2), votes)
 
+    def route(self, children: Tensor, weights: Tensor) -> Tensor:
+        # A subclass may have changed the equations that the fused kernel holds.
+        if self.forced_uniform or self.borrowed is not None or type(self) is not SimplifiedAttentionRouting:
+            return super().route(children, weights)
+        return choice.vote_and_attend(children, weights, self.options.alpha)
+
     def among(self, capsules: Tensor, w_query: Tensor, w_key: Tensor, w_value: Tensor) -> Tensor:
         if self.borrowed is not None:
             return ops.squash(self.couplings_among(capsules, w_query, w_key) @ (capsules @ w_value.mT))
@@ -35,7 +42,7 @@ class SimplifiedAttentionRouting(Routing):
     def couplings_among(self, capsules: Tensor, w_query: Tensor, w_key: Tensor) -> Tensor:
         if self.borrowed is not None and not self.forced_uniform:
             return self.borrowed_for(capsules.shape[:-2].numel()).unflatten(0, capsules.shape[:-2])
-        return attention_couplings(capsules, self._in_force(w_query), w_key, self.options.alpha)
+        return ops.entmax(attention_logits(capsules, self._in_force(w_query), w_key), self.options.alpha, dim=-2)
 
     def _attend(self, queries: Tensor, keys: Tensor) -> Tensor:
         return ops.entmax(agreement(keys, queries) / self.dim**0.5, self.options.alpha, dim=1)

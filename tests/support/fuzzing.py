@@ -24,7 +24,8 @@ import torch
 
 from capsmodels.kernels import choice, compiler
 from capsmodels.kernels.mixing import mix_in_c, mix_in_torch
-from tests.support.kernel_cases import READ_BFLOAT16, Draw, convolution, dynamic, em, entmax, panels, whole_numbers
+from tests.support import kernel_cases
+from tests.support.kernel_cases import READ_BFLOAT16, READ_FLOAT32, Draw, whole_numbers
 
 STACK_KB = 256
 CASES_A_BUILD = 3000  # Some kernels are compiled for each size of capsule, so those sizes change only this often.
@@ -90,6 +91,21 @@ def check_bfloat16(draw, sizes):
         torch.testing.assert_close(ours.float(), theirs, rtol=2**-8, atol=1e-4, equal_nan=True)
 
 
+def check_bfloat16_convolution(draw, sizes):
+    """On whole numbers, whose sums are exact, so that only the results are rounded."""
+    fast, reference, inputs = kernel_cases.direct_convolution(draw, sizes, torch.bfloat16)
+    inputs = [whole_numbers(*each.shape) for each in inputs]
+    inputs = [
+        draw.laid_out(each).resolve_neg().detach() for each in (inputs[0].to(draw.choice(compiler.STORED)), *inputs[1:])
+    ]
+    inputs = [each.requires_grad_() for each in inputs]
+    outputs = fast(*inputs), reference(*(each.double() for each in inputs))
+    grad = whole_numbers(*outputs[0].shape)
+    found = ([output, *torch.autograd.grad(output, inputs, grad.to(output.dtype))] for output in outputs)
+    for ours, theirs in zip(*found, strict=True):
+        assert torch.equal(ours, theirs.to(ours.dtype))
+
+
 def check_pruning(draw, sizes):
     dim, threshold = draw.size(9, 64), draw.uniform(-1, 1)
     # Whole numbers, so that equal lengths are equal in any precision.
@@ -130,8 +146,8 @@ def run_case(seed, number, most_threads):
     draw = Draw(f"{seed} {number}")
     torch.manual_seed(draw.getrandbits(32))
     torch.set_num_threads(1 + draw.getrandbits(8) % most_threads)
-    checks = [check_pruning, check_mixing, check_bfloat16]
-    kind = draw.choice([*READ_BFLOAT16, entmax, dynamic, em, *checks] * 2 + [convolution, panels])
+    checks = [check_pruning, check_mixing, check_bfloat16, check_bfloat16_convolution]
+    kind = draw.choice([*READ_BFLOAT16, *READ_FLOAT32, *checks] * 2 + [kernel_cases.convolution, kernel_cases.panels])
     if kind in checks:
         kind(draw, capsule_sizes(seed, number))
     else:

@@ -7,6 +7,7 @@ import torch
 
 from capsmodels import reference_paths
 from capsmodels.kernels import choice, compiler
+from capsmodels.kernels.convolution import DirectConvolution
 from capsmodels.kernels.convolution_pair import ConvolutionPair
 from capsmodels.kernels.em import FusedRound
 from capsmodels.kernels.feature_maps import FusedBatchNorm, RectifiedDepthwise
@@ -88,6 +89,28 @@ def dynamic(draw, sizes):
     return *through_choice(lambda *inputs: choice.vote_and_route(*inputs[:2], iterations, leaky, *inputs[2:])), inputs
 
 
+def vote_attention(draw, sizes):
+    in_dim, dim = sizes["dynamic"]
+    count, parents, alpha = draw.randint(1, 9), draw.size(6, choice.LARGEST_ROW // dim), sizes["attention"][2]
+    weights = torch.randn(parents, draw.choice([1, count]), dim, in_dim) / (dim * in_dim) ** 0.5
+    both = through_choice(lambda *inputs: choice.vote_and_attend(*inputs, alpha))
+    return *both, [torch.randn(draw.batch(), count, in_dim), weights]
+
+
+def householder(draw, sizes):
+    vectors = torch.randn(draw.batch(90), 2 + draw.size(9, 30), min(32, sizes["dynamic"][0] + 1))
+    return *through_choice(choice.householder), [vectors]
+
+
+def direct_convolution(draw, sizes, precision=torch.float32):
+    tall, wide, stride = draw.size(3, 9), draw.size(3, 9), draw.size(2, 4)
+    padding, channels, filters = (draw.randint(0, 3), draw.randint(0, 1)), draw.size(19, 70), draw.size(19, 150)
+    rows, columns = draw.sample([draw.randint(0, 6), draw.size(9, 200)], 2)
+    images = torch.randn(draw.size(9, 70), channels, max(1, tall - 2 * padding[0] + rows), wide + columns)
+    weight, twin = torch.randn(filters, channels, tall, wide), DirectConvolution(stride, padding, precision)
+    return on_plain(twin), twin.reference, [images, weight, *torch.randn(draw.randint(0, 1), filters)]
+
+
 def em(draw, sizes):
     kernel, stride, types, parents = draw.randint(1, 3), draw.randint(1, 3), draw.size(3, 20), draw.size(4, 20)
     batch, rows, columns, count = draw.batch() or 1, draw.randint(0, 3), draw.randint(0, 3), kernel**2 * types
@@ -110,7 +133,7 @@ def convolution(draw, sizes):
         return on_plain(twin), twin.reference, [torch.randn(batch, channels, height, width), weight]
     # Sums that are exact and never zero, so that rounding flips no ReLU.
     images, first = (whole_numbers(*shape) for shape in [(batch, 2, height + 2, width + 2), (channels, 2, 3, 3)])
-    pair = ConvolutionPair(twin)
+    pair = ConvolutionPair(twin, direct=draw.random() < 0.5)
     return on_plain(pair), pair.reference, [images, first, whole_numbers(channels) + 0.5, weight]
 
 
@@ -174,3 +197,4 @@ def whole_numbers(*shape):
 
 
 READ_BFLOAT16 = [squash, attention, batch_norm, depthwise, masking, residual, flat]
+READ_FLOAT32 = [entmax, dynamic, vote_attention, em, householder, direct_convolution]

@@ -1,20 +1,25 @@
 /* Batch norm in training over [rows][channels], and the ReLU after it if `rectify`.
- * LANES rows count as one long row, so that any number of channels fills whole vectors. */
+ * A few rows count as one long row of `period` lanes, so that any number of channels fills whole lanes. */
 #include <math.h>
 
 #include "lanes.h"
 
-/* This thread's values: `at` indexes the map, and `k` the long row. */
-#define EACH_VALUE                                                                                      \
-    PRAGMA(omp for schedule(static)) FOR(block, block_count(rows))                                      \
-        PRAGMA(GCC ivdep) for (long k = 0, at = block * width, end = rows_in(block, rows) * channels; k < end; k++, at++)
+#define STRIP 32 /* long rows that one lane goes down, with its terms and sums in registers */
+/* This thread's lanes `v` of its strips. */
+#define EACH_COLUMN \
+    PRAGMA(omp for schedule(static)) FOR(strip, (size - 1) / (STRIP * period * LANES) + 1) FOR(v, period)
+#define EACH_LANE                                                                                                 \
+    for (long at = (strip * STRIP * period + v) * LANES, end = least(size, (strip + 1) * STRIP * period * LANES); \
+         at < end; at += period * LANES)
 
-static void repeat(float *long_row, long channel, long channels, float value) {
-    FOR(l, LANES) long_row[l * channels + channel] = value;
+INLINE long lanes_in_period(long channels) { return channels / least(channels & -channels, LANES); }
+
+static void repeat(lane *long_row, long channel, long channels, float value) {
+    for (long k = channel; k < lanes_in_period(channels) * LANES; k += channels) ((float *)long_row)[k] = value;
 }
 
 /* One copy, because the backward pass must find the very signs that the forward pass rectified. */
-static void repeat_affine(float *scale, float *shift, const float *gain, const float *bias, const float *variance,
+static void repeat_affine(lane *scale, lane *shift, const float *gain, const float *bias, const float *variance,
                           long channels, float epsilon) {
     FOR(c, channels) {
         repeat(scale, c, channels, gain[c] * (1 / sqrtf(variance[c] + epsilon)));
@@ -23,39 +28,53 @@ static void repeat_affine(float *scale, float *shift, const float *gain, const f
 }
 
 /* `sums` holds a long row for each thread. */
-static double channel_total(const float *sums, long channel, long channels, long threads) {
+static double channel_total(const lane *sums, long channel, long channels, long threads) {
     double sum = 0;
-    FOR(l, threads * LANES) sum += sums[l * channels + channel];
+    for (long k = channel; k < threads * lanes_in_period(channels) * LANES; k += channels) sum += ((const float *)sums)[k];
     return sum;
+}
+
+/* x − mean, and zero beyond the end of x. */
+INLINE lane centred(const stored *x, long left, lane mean) {
+    lane difference = read_lane(x, left) - mean;
+    return left >= LANES ? difference : read_floats((lane[]){difference}, left);
 }
 
 /* `moments` gets each channel's mean, and then its variance. */
 int forward(const stored *x, const float *gain, const float *bias, stored *out, float *moments, long rows,
             long channels, float epsilon, long rectify, long threads) {
-    const long width = LANES * channels;
-    const float least = rectify ? 0 : -INFINITY;
+    const long size = rows * channels, period = lanes_in_period(channels);
+    const lane floor = ZERO + (rectify ? 0 : -INFINITY);
     int failed = 0;
-    SCRATCH(float, sums, 2, [threads * width]);
-    SCRATCH(float, terms, 3, [width]);
+    SCRATCH(lane, sums, 2, [threads * period]);
+    SCRATCH(lane, terms, 3, [period]);
     if (failed) return failed;
     memset(sums, 0, 2 * sizeof *sums);
-    float *mean = terms[0], *scale = terms[1], *shift = terms[2];
+    lane *means = terms[0], *scales = terms[1], *shifts = terms[2];
     EACH_THREAD() {
-        float *sum = sums[0] + omp_get_thread_num() * width, *square = sums[1] + omp_get_thread_num() * width;
-        EACH_VALUE sum[k] += widen(x[at]);
+        const long own = omp_get_thread_num() * period;
+        EACH_COLUMN {
+            lane sum = ZERO;
+            EACH_LANE sum += read_lane(x + at, size - at);
+            sums[0][own + v] += sum;
+        }
         PRAGMA(omp single) FOR(c, channels)
-            repeat(mean, c, channels, moments[c] = channel_total(sums[0], c, channels, threads) / rows);
-        EACH_VALUE {
-            float centred = widen(x[at]) - mean[k];
-            square[k] += centred * centred;
+            repeat(means, c, channels, moments[c] = channel_total(sums[0], c, channels, threads) / rows);
+        EACH_COLUMN {
+            lane square = ZERO, mean = means[v];
+            EACH_LANE {
+                lane difference = centred(x + at, size - at, mean);
+                square += difference * difference;
+            }
+            sums[1][own + v] += square;
         }
         PRAGMA(omp single) {
             FOR(c, channels) moments[channels + c] = channel_total(sums[1], c, channels, threads) / rows;
-            repeat_affine(scale, shift, gain, bias, moments + channels, channels, epsilon);
+            repeat_affine(scales, shifts, gain, bias, moments + channels, channels, epsilon);
         }
-        EACH_VALUE {
-            float y = (widen(x[at]) - mean[k]) * scale[k] + shift[k];
-            out[at] = narrow(y < least ? least : y);
+        EACH_COLUMN {
+            const lane mean = means[v], scale = scales[v], shift = shifts[v];
+            EACH_LANE write_lane(out + at, size - at, at_least(centred(x + at, size - at, mean) * scale + shift, floor));
         }
     }
     return failed;
@@ -64,34 +83,41 @@ int forward(const stored *x, const float *gain, const float *bias, stored *out, 
 /* `grad_affine` gets the gain's gradient, and then the bias's. */
 int backward(const stored *x, const float *gain, const float *bias, const float *moments, const stored *grad,
              stored *grad_x, float *grad_affine, long rows, long channels, float epsilon, long rectify, long threads) {
-    const long width = LANES * channels;
-    const float least = rectify ? 0 : -INFINITY;
+    const long size = rows * channels, period = lanes_in_period(channels);
+    const lane floor = ZERO + (rectify ? 0 : -INFINITY);
     int failed = 0;
-    SCRATCH(float, sums, 2, [threads * width]);
-    SCRATCH(float, terms, 5, [width]);
+    SCRATCH(lane, sums, 2, [threads * period]);
+    SCRATCH(lane, terms, 5, [period]);
     if (failed) return failed;
     memset(sums, 0, 2 * sizeof *sums);
-    float *mean = terms[0], *scale = terms[1], *shift = terms[2], *mean_grad = terms[3], *slope = terms[4];
-    FOR(c, channels) repeat(mean, c, channels, moments[c]);
-    repeat_affine(scale, shift, gain, bias, moments + channels, channels, epsilon);
+    lane *means = terms[0], *scales = terms[1], *shifts = terms[2], *mean_grads = terms[3], *slopes = terms[4];
+    FOR(c, channels) repeat(means, c, channels, moments[c]);
+    repeat_affine(scales, shifts, gain, bias, moments + channels, channels, epsilon);
     EACH_THREAD() {
-        float *sum = sums[0] + omp_get_thread_num() * width, *product = sums[1] + omp_get_thread_num() * width;
-        EACH_VALUE {
-            float centred = widen(x[at]) - mean[k], given = widen(grad[at]);
-            float passed = centred * scale[k] + shift[k] <= least ? 0 : given;
-            sum[k] += passed, product[k] += passed * centred;
+        const long own = omp_get_thread_num() * period;
+        EACH_COLUMN {
+            lane sum = ZERO, product = ZERO, mean = means[v], scale = scales[v], shift = shifts[v];
+            EACH_LANE {
+                lane difference = centred(x + at, size - at, mean);
+                lane passed = pick(difference * scale + shift <= floor, ZERO, read_lane(grad + at, size - at));
+                sum += passed, product += passed * difference;
+            }
+            sums[0][own + v] += sum, sums[1][own + v] += product;
         }
         PRAGMA(omp single) FOR(c, channels) {
             float inverse = 1 / sqrtf(moments[channels + c] + epsilon);
             grad_affine[c] = inverse * channel_total(sums[1], c, channels, threads);
             grad_affine[channels + c] = channel_total(sums[0], c, channels, threads);
-            repeat(slope, c, channels, inverse * grad_affine[c] / rows);
-            repeat(mean_grad, c, channels, grad_affine[channels + c] / rows);
+            repeat(slopes, c, channels, inverse * grad_affine[c] / rows);
+            repeat(mean_grads, c, channels, grad_affine[channels + c] / rows);
         }
-        EACH_VALUE {
-            float centred = widen(x[at]) - mean[k], given = widen(grad[at]);
-            float passed = centred * scale[k] + shift[k] <= least ? 0 : given;
-            grad_x[at] = narrow(scale[k] * (passed - mean_grad[k] - centred * slope[k]));
+        EACH_COLUMN {
+            const lane mean = means[v], scale = scales[v], shift = shifts[v], mean_grad = mean_grads[v], slope = slopes[v];
+            EACH_LANE {
+                lane difference = centred(x + at, size - at, mean);
+                lane passed = pick(difference * scale + shift <= floor, ZERO, read_lane(grad + at, size - at));
+                write_lane(grad_x + at, size - at, scale * (passed - mean_grad - difference * slope));
+            }
         }
     }
     return failed;

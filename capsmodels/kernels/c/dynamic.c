@@ -4,12 +4,16 @@
  * hands to the next. Index i is a child, j a parent and t an iteration. Saved for each block of images:
  *   sums      [iterations][parents][E]           s_j, before the squash
  *   earlier   [iterations][parents][E]           the sum of earlier parents
- *   couplings [iterations - 1][count][parents]   those of iteration 0 are uniform */
+ *   couplings [iterations - 1][count][parents]   those of iteration 0 are uniform
+ *
+ * If ATTENDS, iteration 0 gives the queries, Σ votes / √E, in place of squashed parents. If SPARSE, 1.5-entmax
+ * replaces the softmax. */
 #include "activations.h"
 
 #define STATE(array, t) ((lane(*)[E])array + (block * iterations + (t)) * parents)
 #define PAIRS(array, t, i) (array + ((block * (iterations - 1) + (t) - 1) * count + (i)) * parents)
 #define MATRIX(array, j, i) (array + ((j) * count + (i)) * E * D)
+#define TO_QUERY (parents / __builtin_sqrtf(E))
 #define EIGHTS ((D + 7) / 8)
 
 _Static_assert(D <= 64 && E <= 64, "a few capsules are on the stack");
@@ -44,13 +48,14 @@ int forward(const float *children, const float *weights, const float *bias, lane
                         continue;
                     }
                     FOR(j, parents) c[j] = dot(votes[j], agreed[j], E);
-                    softmax(c, parents, leaky);
+                    SPARSE ? entmax15(c, parents) : softmax(c, parents, leaky);
                     FOR(j, parents) FOR(e, E) s[j][e] += c[j] * votes[j][e];
                     memcpy(PAIRS(couplings, t, i), c, parents * sizeof *c);
                 }
                 memcpy(STATE(sums, t), s, parents * sizeof *s);
                 FOR(j, parents) {
-                    squash(s[j], E);
+                    if (ATTENDS && t == 0) FOR(e, E) s[j][e] *= TO_QUERY;
+                    else squash(s[j], E);
                     FOR(e, E) agreed[j][e] += s[j][e];
                 }
             }
@@ -69,18 +74,23 @@ int backward(const float *children, const float *weights, const lane *sums, cons
         SCRATCH(lane, votes, parents, [E]);
         SCRATCH(lane, grad_s, parents, [E]);
         SCRATCH(lane, grad_agreed, parents, [E]);
+        SCRATCH(lane, c, parents);
         SCRATCH(lane, g, parents);
         SHARE(block, block_count(batch)) {
             memset(grad_agreed, 0, parents * sizeof *grad_agreed);
             load(grad_s[0], grad, block, batch, parents * E, parents * E);
             for (long t = iterations - 1; t >= 0; t--) {
-                FOR(j, parents) squash_grad(STATE(sums, t)[j], grad_s[j], E);
+                FOR(j, parents) {
+                    if (ATTENDS && t == 0) FOR(e, E) grad_s[j][e] *= TO_QUERY;
+                    else squash_grad(STATE(sums, t)[j], grad_s[j], E);
+                }
                 memcpy(STATE(grad_sums, t), grad_s, parents * sizeof *grad_s);
                 if (t == 0) break;
                 FOR(i, count) {
                     cast_votes(votes, children, weights, block, batch, i, count, parents);
                     FOR(j, parents) g[j] = dot(votes[j], grad_s[j], E);
-                    softmax_grad(PAIRS(couplings, t, i), g, parents);
+                    memcpy(c, PAIRS(couplings, t, i), parents * sizeof *c);
+                    SPARSE ? entmax15_grad(c, g, parents) : softmax_grad(c, g, parents);
                     FOR(j, parents) FOR(e, E) grad_agreed[j][e] += g[j] * votes[j][e];
                     memcpy(PAIRS(grad_logits, t, i), g, parents * sizeof *g);
                 }

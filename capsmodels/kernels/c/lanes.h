@@ -36,6 +36,7 @@ INLINE void release(void *variable) {
 }
 
 #define PRAGMA(...) _Pragma(#__VA_ARGS__)
+#define UNROLLED(index, count) PRAGMA(GCC unroll 16) FOR(index, count)
 #define EACH_THREAD(...) PRAGMA(omp parallel num_threads(threads) reduction(| : failed) __VA_ARGS__)
 /* Within EACH_THREAD: this thread's share of a loop. */
 #define SHARE(index, count) PRAGMA(omp for schedule(static) nowait) FOR(index, count) if (!failed)
@@ -55,8 +56,9 @@ INLINE void release(void *variable) {
 #define SHUFFLE(a, b, ...) __builtin_shuffle(a, b, (lane_mask){PLACES(__VA_ARGS__)})
 #endif
 
+INLINE long least(long a, long b) { return a < b ? a : b; }
 INLINE long block_count(long rows) { return (rows + LANES - 1) / LANES; }
-INLINE long rows_in(long block, long rows) { return rows - block * LANES < LANES ? rows - block * LANES : LANES; }
+INLINE long rows_in(long block, long rows) { return least(rows - block * LANES, LANES); }
 
 INLINE lane pick(lane_mask mask, lane yes, lane no) { return (lane)((mask & (lane_mask)yes) | (~mask & (lane_mask)no)); }
 

@@ -2,14 +2,20 @@
  * sum, and broadcasts slowly along a capsule. Here each is one pass. The backward passes add to `..._by_thread`. */
 #include "lanes.h"
 
-#define EACH(index, count) PRAGMA(omp simd) FOR(index, count)
+#define EACH_LANE(k, count) for (long k = 0, left = (count); left > 0; k += LANES, left -= LANES)
+#define MASKED_ROWS 64
 
-/* out[rows][D] = x · kept[rows] */
-int mask(const stored *x, const unsigned char *kept, stored *out, long rows, long threads) {
+/* out[rows][dim] = x · kept[rows] */
+int mask(const stored *x, const unsigned char *kept, stored *out, long rows, long dim, long threads) {
     int failed = 0;
-    EACH_THREAD() SHARE(row, rows) {
-        const float factor = kept[row];
-        EACH(d, D) out[row * D + d] = narrow(factor * widen(x[row * D + d]));
+    EACH_THREAD() {
+        SCRATCH(float, factors, MASKED_ROWS * dim + LANES); /* a row's last lane runs on into the next row */
+        SHARE(part, (rows + MASKED_ROWS - 1) / MASKED_ROWS) {
+            const long first = part * MASKED_ROWS, count = least(MASKED_ROWS, rows - first), at = first * dim;
+            FOR(row, count) EACH_LANE(k, dim) *(lane *)(factors + row * dim + k) = ZERO + (float)kept[first + row];
+            EACH_LANE(k, count * dim)
+                write_lane(out + at + k, left, read_lane(x + at + k, left) * read_floats(factors + k, left));
+        }
     }
     return failed;
 }
@@ -18,9 +24,9 @@ int mask(const stored *x, const unsigned char *kept, stored *out, long rows, lon
 int residual_forward(const stored *change, const float *gain, const float *shortcut, float *out, long rows, long width,
                      long threads) {
     int failed = 0;
-    EACH_THREAD() SHARE(row, rows) {
-        const long at = row * width;
-        EACH(k, width) out[at + k] = shortcut[at + k] + widen(change[at + k]) * gain[k];
+    EACH_THREAD() SHARE(row, rows) EACH_LANE(k, width) {
+        const long at = row * width + k;
+        write_floats(out + at, left, read_floats(shortcut + at, left) + read_lane(change + at, left) * read_floats(gain + k, left));
     }
     return failed;
 }
@@ -28,10 +34,11 @@ int residual_forward(const stored *change, const float *gain, const float *short
 /* out[images][width] = Σ over places of x[images][places][width] · weight[places][width] */
 int flat_forward(const stored *x, const float *weight, float *out, long images, long places, long width, long threads) {
     int failed = 0;
-    EACH_THREAD() SHARE(image, images) {
-        float *sum = out + image * width;
-        EACH(k, width) sum[k] = 0;
-        FOR(place, places) EACH(k, width) sum[k] += widen(x[(image * places + place) * width + k]) * weight[place * width + k];
+    EACH_THREAD() SHARE(image, images) EACH_LANE(k, width) {
+        lane sum = ZERO;
+        FOR(place, places)
+            sum += read_lane(x + (image * places + place) * width + k, left) * read_floats(weight + place * width + k, left);
+        write_floats(out + image * width + k, left, sum);
     }
     return failed;
 }
@@ -42,12 +49,11 @@ int backward(const stored *x, const float *weight, const float *grad, stored *gr
     int failed = 0;
     EACH_THREAD() {
         float *grad_weight = grad_weight_by_thread + omp_get_thread_num() * places * width;
-        SHARE(image, images) FOR(place, places) {
-            const long at = (image * places + place) * width;
-            EACH(k, width) {
-                grad_x[at + k] = narrow(grad[image * width + k] * weight[place * width + k]);
-                grad_weight[place * width + k] += grad[image * width + k] * widen(x[at + k]);
-            }
+        SHARE(image, images) FOR(place, places) EACH_LANE(k, width) {
+            const long own = place * width + k, at = image * places * width + own;
+            lane given = read_floats(grad + image * width + k, left);
+            write_lane(grad_x + at, left, given * read_floats(weight + own, left));
+            write_floats(grad_weight + own, left, read_floats(grad_weight + own, left) + given * read_lane(x + at, left));
         }
     }
     return failed;

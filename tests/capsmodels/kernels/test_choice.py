@@ -10,12 +10,13 @@ import torch
 
 import capsmodels
 from capsmodels import kernels, ops
-from capsmodels.layers import SeparableCapsules
+from capsmodels.layers import ClassCapsules, SeparableCapsules
 from capsmodels.layers.convolution import conv_stack
 from tests.support.tensors import assert_equals
 
 needs_compiler = pytest.mark.skipif(not kernels.compiler_works(), reason="no C compiler with OpenMP")
-ORTHCAPS = {"Squash", "Entmax15", "FusedBatchNorm", "Masking", "FlatSum"}
+STEM = {"FusedBatchNorm", *["DirectConvolution"] * bool(torch.cpu.get_capabilities().get("avx2"))}
+ORTHCAPS = STEM | {"Squash", "Masking", "FlatSum", "FusedHouseholder"}
 PROBE = """
 import json, torch, capsmodels
 v = capsmodels.ops.squash(torch.tensor([3.0, 4.0], requires_grad=True))
@@ -46,9 +47,10 @@ def run_python(code, **environment):
     [
         ("capsnet", 1, {"Squash"}),
         ("capsnet", 24, {"Squash", "FusedDynamicRouting", "ConvolutionPair"}),
-        ("orthcaps_s", 9, ORTHCAPS),
-        ("orthcaps_d", 9, ORTHCAPS | {"FusedAttention", "RectifiedDepthwise", "ResidualSum"}),
-        ("cnn", 9, {"FusedBatchNorm"}),
+        ("orthcaps_s", 9, ORTHCAPS | {"FusedVoteAttention"}),
+        ("orthcaps_d", 9, ORTHCAPS | {"Entmax15", "FusedAttention", "RectifiedDepthwise", "ResidualSum"}),
+        ("efficient_capsnet", 9, STEM | {"FlatSum"}),
+        ("cnn", 9, STEM),
     ],
 )
 def test_whole_models_take_the_fast_paths_and_agree_with_the_references(name, batch, twins):
@@ -132,6 +134,28 @@ def test_under_autocast_matrix_units_replace_all_but_the_panel_convolution(monke
         scores = model(images)
     assert ("ConvolutionPair" in twins_behind(scores)) == (channels == 64 or not matrix_units)
     assert_equals(scores.float(), model(images), 1e-2)
+
+
+@needs_compiler
+@pytest.mark.parametrize(
+    ("features", "ours"), [({"avx512_bf16": True}, True), ({"avx512_bf16": True, "amx_bf16": True}, False), ({}, False)]
+)
+def test_under_autocast_our_convolution_runs_only_where_vectors_multiply_bfloat16_best(monkeypatch, features, ours):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: features)
+    stack, images = conv_stack(3, [16], [2]), torch.rand(9, 3, 8, 8)
+    with torch.autocast("cpu", torch.bfloat16):
+        maps = stack(images)
+    assert ("DirectConvolution" in twins_behind(maps)) == (ours and kernels.compiler.LANES == 16)
+    assert maps.dtype == torch.bfloat16
+    assert_equals(maps.float(), stack(images), 5e-2)
+
+
+@pytest.mark.parametrize("routing", ["simplified_attention", "dynamic"])
+def test_a_fused_routing_is_seen_by_its_hook(routing):
+    layer, children, seen = ClassCapsules(5, 8, 3, routing=routing), torch.randn(9, 5, 8), []
+    with layer.routing.register_forward_hook(lambda *call: seen.append(call[2])):
+        layer(children)
+    assert_equals(torch.stack(seen), layer(children)[None], 1e-5)
 
 
 @pytest.mark.parametrize("environment", [{"CC": "no-such-compiler"}, {"CAPSMODELS_REFERENCE": "1"}])

@@ -15,6 +15,7 @@ from tests.support.fuzzing import sanitiser_environment
 from tests.support.tensors import assert_equals
 
 pytestmark = pytest.mark.skipif(not kernels.compiler_works(), reason="no C compiler with OpenMP")
+SWITCHES = ("SOFTMAX", "ATTENDS", "SPARSE")
 ROOT = Path(__file__).parents[3]
 
 
@@ -80,7 +81,7 @@ assert ThreadPoolExecutor(1).submit(work).result()
 
 @pytest.mark.parametrize("source", sorted(compiler.SOURCES.glob("*.c")), ids=lambda path: path.name)
 def test_the_compiler_finds_every_stack_frame_small_and_fixed(source, tmp_path):
-    sizes = [f"-D{name}=64" for name in "NDE"] + [f"-DLANES={compiler.LANES}", "-DSOFTMAX=0"]
+    sizes = [f"-D{name}=64" for name in "NDE"] + [f"-DLANES={compiler.LANES}", *(f"-D{name}=0" for name in SWITCHES)]
     flags = ["-O1", "-march=native", "-fopenmp", "-fstack-usage"]
     subprocess.run(["cc", *flags, *sizes, "-c", source], cwd=tmp_path, check=True)
     frames = [line.split("\t") for line in (tmp_path / f"{source.stem}.su").read_text().splitlines()]
@@ -137,7 +138,7 @@ def test_a_kernel_without_memory_says_so():
 def test_a_short_run_of_the_fuzzer_reaches_every_kernel_and_reports_nothing(tmp_path):
     if (environment := sanitiser_environment(tmp_path)) is None:
         pytest.skip("the C compiler has no AddressSanitizer")
-    command = [sys.executable, "-m", "tests.support.fuzzing", "--cases", "600"]
+    command = [sys.executable, "-m", "tests.support.fuzzing", "--cases", "800"]
     done = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True)
     assert done.returncode == 0, re.sub(r"(case \d+\n)+", r"\1", done.stderr)
     exported = {

@@ -5,10 +5,11 @@ import torch
 
 from capsmodels import kernels, ops, reference_paths
 from capsmodels.kernels.attention import FusedAttention
+from capsmodels.kernels.convolution import DirectConvolution
 from capsmodels.kernels.convolution_pair import ConvolutionPair
-from capsmodels.kernels.dynamic import FusedDynamicRouting
+from capsmodels.kernels.dynamic import FusedDynamicRouting, FusedVoteAttention
 from capsmodels.kernels.feature_maps import FusedBatchNorm, RectifiedDepthwise
-from capsmodels.kernels.householder import householder_by_halves, householder_by_solve
+from capsmodels.kernels.householder import FusedHouseholder, householder_by_halves, householder_by_solve
 from capsmodels.kernels.mixing import mix_in_c, mix_in_torch
 from capsmodels.kernels.panels import PanelConvolution
 from capsmodels.kernels.rows import Entmax15, Squash
@@ -51,6 +52,22 @@ TWINS = pytest.mark.parametrize(
         case(FusedDynamicRouting(2, True), (8, 7, 11), (1, 7, 5, 11), scale=0.5),
         case(FusedDynamicRouting(3, False), (9, 7, 11), (4, 7, 5, 11), (4, 5), scale=0.5),
         case(FusedDynamicRouting(3, True), (9, 7, 11), (4, 7, 5, 11), scale=0.5),
+        case(FusedVoteAttention(1.5), (19, 16, 8), (10, 16, 16, 8), scale=0.4),
+        case(FusedVoteAttention(1), (9, 7, 11), (4, 7, 5, 11), scale=0.5),
+        case(FusedHouseholder(), (10, 7, 8, 16)),
+        case(FusedHouseholder(), (9, 3)),
+        case(DirectConvolution(2, (2, 2)), (3, 1, 11, 14), (32, 1, 5, 5), scale=0.5),
+        case(DirectConvolution(2, (1, 1)), (5, 48, 7, 6), (56, 48, 3, 3), (56,), scale=0.3),
+        case(DirectConvolution(1, (0, 0)), (3, 5, 13, 12), (83, 5, 1, 1), (83,)),
+        case(DirectConvolution(3, (3, 0)), (1, 7, 4, 9), (3, 7, 2, 4)),
+        case(
+            ConvolutionPair(PanelConvolution(), direct=True),
+            (9, 2, 11, 14),
+            (32, 2, 3, 3),
+            (32,),
+            (32, 32, 9, 9),
+            scale=0.3,
+        ),
         *(
             case(ConvolutionPair(ToomCookConvolution(mix_in_torch)), images, (5, images[1], 3, 3), (5,), (4, 5, 9, 9))
             for images in [(1, 1, 11, 11), (19, 2, 25, 14)]
@@ -119,6 +136,23 @@ def test_a_map_in_bfloat16_costs_only_the_rounding_of_the_results(twin, shapes, 
     for actual, expected in zip(found, (theirs, *torch.autograd.grad(theirs, wide, grad.float())), strict=True):
         half_a_step = torch.finfo(actual.dtype).eps / 2
         torch.testing.assert_close(actual.float(), expected, rtol=half_a_step, atol=2e-5 * expected.abs().max().item())
+
+
+@needs_compiler
+@pytest.mark.parametrize("stored", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize(("channels", "stride"), [(1, 2), (7, 1), (48, 2)])
+def test_a_convolution_in_bfloat16_rounds_its_operands_and_results_and_nothing_between(stored, channels, stride):
+    x, weight, bias = torch.randn(5, channels, 9, 6).to(stored), torch.randn(56, channels, 3, 3), torch.randn(56)
+    weight = weight.bfloat16().float() if channels == 1 else weight  # An image's gradient has the filters unrounded.
+    given = [each.requires_grad_() for each in (x, weight, bias)]
+    rounded = [each.detach().double().requires_grad_() for each in (x.bfloat16(), weight.bfloat16(), bias)]
+    ours = DirectConvolution(stride, (1, 1), torch.bfloat16)(*given)
+    theirs, grad = torch.conv2d(*rounded, stride, 1), torch.randn_like(ours)
+    assert ours.dtype == torch.bfloat16
+    found = ours, *torch.autograd.grad(ours, given, grad)
+    for actual, expected in zip(found, (theirs, *torch.autograd.grad(theirs, rounded, grad.double())), strict=True):
+        half_a_step = torch.finfo(actual.dtype).eps / 2
+        torch.testing.assert_close(actual.double(), expected, rtol=half_a_step, atol=2e-5 * expected.abs().max().item())
 
 
 @TWINS
