@@ -1,5 +1,7 @@
 """What a command or stage inherits from a notebook, a proxy or a container, put right before any library reads it."""
 
+import atexit
+import gc
 import getpass
 import os
 import sys
@@ -17,6 +19,7 @@ USE_WSL = "The pipeline runs on Linux and macOS. On Windows, run it inside WSL; 
 
 
 def settle_environment() -> None:
+    collect_garbage_seldom()
     os.environ["MPLBACKEND"] = "agg"  # Pictures only go to files, and a notebook's back end may not be installed here.
     for name in _OF_THE_CALLER:
         os.environ.pop(name, None)
@@ -28,6 +31,12 @@ def settle_environment() -> None:
     if not user_has_a_name():
         os.environ["USER"] = "capsmodels"
         os.environ.setdefault("HOME", "/")  # As Docker sets it. What cannot be written there is not cached.
+
+
+def collect_garbage_seldom() -> None:
+    """Looking for cycles among the objects of torch, Ray and MLflow is a third of the time to import them and exit."""
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
 
 
 def user_has_a_name() -> bool:

@@ -29,6 +29,15 @@ LONGEST_SOCKET_FOLDER = 20  # A socket's path may have 107 bytes, and Ray's own 
 CONNECT_SECONDS, JOIN_SECONDS = 4, 18
 EMBEDDED_TOKEN = secrets.token_hex(32)  # Ray reads it once a process, however often it is started.
 JOIN = "import sys, ray; ray.init(address=sys.argv[1], logging_level='error', log_to_driver=False)"
+FRUGAL = {
+    # Workers that start unasked lack our code, and so are never used.
+    "RAY_enable_worker_prestart": "0",
+    "RAY_prestart_worker_first_driver": "0",
+    # With no dashboard, nobody reads these.
+    "RAY_enable_metrics_collection": "0",
+    "RAY_task_events_report_interval_ms": "0",
+    "REPORTER_UPDATE_INTERVAL_MS": "3600000",
+}
 ON_A_NODE = (
     "The command must run on a node of the cluster: use `ray job submit`, "
     "or join this machine with `ray start --address HOST:PORT --num-cpus 0`."
@@ -46,6 +55,7 @@ def connected(settings: ExecutionSettings) -> Iterator[Path]:
         write_sources(scratch / "code", read_sources())
         forwarded = {name: os.environ[name] for name in ("CAPSMODELS_REFERENCE",) if name in os.environ}
         runtime_env = {"working_dir": str(scratch / "code"), "env_vars": forwarded}
+        runtime_env["worker_process_setup_hook"] = "capsmodels.cli.environment.collect_garbage_seldom"
         with joined_ray(address, runtime_env) if address else _embedded_ray(scratch, runtime_env):
             yield scratch
 
@@ -71,13 +81,15 @@ def _embedded_ray(scratch: Path, runtime_env: dict[str, Any]) -> Iterator[None]:
     # Ray probes cloud metadata addresses unless the home folder holds this file.
     (scratch / "ray_bootstrap_config.yaml").write_text("{}")
     os.environ["RAY_AUTH_TOKEN"] = EMBEDDED_TOKEN
-    private = {"HOME": str(scratch), "TMPDIR": str(scratch), "RAY_enable_worker_prestart": "0"}
+    private = {"HOME": str(scratch), "TMPDIR": str(scratch), **FRUGAL}
     private["PYTHONUSERBASE"] = site.getuserbase()  # Or `pip install --user` would be sought in that home.
     workers = {"HOME": str(Path.home()), "GLOO_SOCKET_IFNAME": "lo" if psutil.LINUX else "lo0"}
     runtime_env = runtime_env | {"env_vars": runtime_env["env_vars"] | workers}
     others = set(psutil.Process().children(recursive=True))
     try:
-        with patch.dict(os.environ, private):
+        # `ray.init` has no switch for its autoscaler or its usage reporter, and waits seconds for them to start.
+        unused: dict[str, Any] = dict.fromkeys(("start_monitor", "start_api_server"), lambda *_, **__: None)
+        with patch.dict(os.environ, private), patch.multiple("ray._private.node.Node", create=True, **unused):
             ray.init(
                 address="local",
                 num_cpus=_permitted_cpus(),

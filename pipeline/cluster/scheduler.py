@@ -20,7 +20,8 @@ from pipeline.cluster.connection import connected
 from pipeline.cluster.driver import Driver, MeasurementQueue, TrialQueue
 from pipeline.cluster.nodes import survey_cards, wait_for_lost_nodes
 from pipeline.cluster.placement import Packer, Placement, place
-from pipeline.cluster.worker import Failure, StoreWriter, TrialActor, measure_on_worker
+from pipeline.cluster.worker import Failure, TrialActor, measure_on_worker
+from pipeline.cluster.writer import StoreWriter
 from pipeline.store.keys import Trial
 from pipeline.tasks import TaskSettings
 from pipeline.training.memory import estimate_gpu_bytes

@@ -1,6 +1,7 @@
-"""What runs in Ray's processes: trials, measurements, and their way back to the store."""
+"""What runs in Ray's processes: trials and measurements."""
 
 import contextlib
+import gc
 import hashlib
 import json
 import os
@@ -23,12 +24,10 @@ from pipeline.cluster.placement import Placement
 from pipeline.data.prepared import PreparedData
 from pipeline.evaluation.measuring import Measurement, measure
 from pipeline.plugins import plugin_modules
-from pipeline.store.folders import DamagedFileError, State, TrialStore
 from pipeline.store.keys import Trial
 from pipeline.tasks import TaskSettings
 from pipeline.training.memory import hold_to_share
 from pipeline.training.settings import Recipe
-from pipeline.training.starting_weights import StartingWeights
 from pipeline.training.step import tune_process
 from pipeline.training.trainer import Trainer, best_row
 
@@ -72,72 +71,14 @@ class Failure:
         return cls(cause, "".join(traceback.format_exception(error)), isinstance(error, StoreError), card_is_full)
 
 
-class StoreWriter:
-    """The workers' way to the store: a Ray actor on the driver's node, so that no disk is shared."""
-
-    def __init__(self, store_root: Path, scratch: Path = Path()) -> None:
-        """The driver leaves starting weights in `scratch`, each under its checksum."""
-        self.store, self.scratch = TrialStore(store_root), scratch
-        self.epochs_done: dict[str, float] = {}
-        self.notices: list[str] = []
-
-    def start(self, key: str, place: str) -> tuple[bool, bytes | None]:
-        """Whether the trial is finished, and its latest checkpoint if it has a sound one."""
-        folder = self.store[key]
-        if folder.state == State.FINISHED:
-            return True, None  # Its last worker died between saving the result and saying so.
-        try:
-            checkpoint = folder.load_checkpoint()
-        except DamagedFileError as error:
-            self.notices.append(f"{error}. That trial starts again from its first epoch.")
-            checkpoint = None
-        if checkpoint is None:
-            folder.drop_checkpoint()
-        folder.append_log(f"{'resumed' if checkpoint else 'started'} on {place}")
-        self.epochs_done[key] = len(folder.history)
-        return False, checkpoint
-
-    def read_starting_weights(self, files: dict[str, str]) -> StartingWeights:
-        return {setting: (self.scratch / checksum).read_bytes() for setting, checksum in files.items()}
-
-    def advance(self, key: str, epochs_done: float) -> None:
-        self.epochs_done[key] = epochs_done
-
-    def save_checkpoint(self, key: str, checkpoint: bytes, history: list[dict[str, float]]) -> None:
-        # One from a worker that has since died can arrive late.
-        if (saved := len(self.store[key].history)) < len(history):
-            self.store[key].save_checkpoint(checkpoint, history)
-            self._log_epochs(key, history, saved)
-
-    def finish(self, key: str, weights: bytes, result: dict[str, Any]) -> None:
-        saved = len(self.store[key].history)
-        self.store[key].finish(weights, result)
-        self._log_epochs(key, result["history"], saved)
-
-    def notify(self, notice: str) -> None:
-        self.notices.append(notice)
-
-    def collect_news(self) -> tuple[dict[str, float], list[str]]:
-        """Progress and notices since the driver last asked."""
-        news = self.epochs_done, self.notices
-        self.epochs_done, self.notices = {}, []
-        return news
-
-    def _log_epochs(self, key: str, history: list[dict[str, float]], logged: int) -> None:
-        for row in history[logged:]:
-            self.store[key].append_log(" ".join(f"{name}={value:.6g}" for name, value in row.items()))
-        self.epochs_done[key] = len(history)
-
-
 class TrialRun:
     """A trial in a worker: it fetches its checkpoint, trains, and sends checkpoints to the store."""
 
     def __init__(
         self, trial: Trial, data: PreparedData, writer: Any, placement: Placement, device: torch.device
     ) -> None:
-        tune_process(placement.cpus)
+        _prepare_process(placement)
         hold_to_share(device, placement.gpus if placement.packed else None)
-        plugin_modules()
         self.key, self.writer, self.reported_at = trial.key, writer, 0.0
         recipe, task = Recipe(**trial.recipe), TaskSettings(**trial.task)
 
@@ -322,11 +263,16 @@ def _is_a_lost_rank(error: BaseException) -> bool:
 
 
 def measure_on_worker(job: Measurement, weights: bytes, data: PreparedData, placement: Placement, cwd: Path) -> bytes:
-    tune_process(placement.cpus)
-    plugin_modules()
+    _prepare_process(placement)
     # Where the project can be seen, a question finds its files as it would on the driver.
     with contextlib.chdir(cwd if cwd.is_dir() else Path.cwd()):
         return measure(job, weights, data, _device(placement))
+
+
+def _prepare_process(placement: Placement) -> None:
+    tune_process(placement.cpus)
+    plugin_modules()
+    gc.collect(1)  # The last job's model: a worker seldom collects by itself.
 
 
 def _device(placement: Placement) -> torch.device:

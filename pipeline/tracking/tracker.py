@@ -20,7 +20,7 @@ from pipeline.store.folders import Notify, TrialStore
 if TYPE_CHECKING:
     from pipeline.tracking.runs import Runs
 
-SECONDS_BETWEEN_ROUNDS, SECONDS_BEFORE_RETRY, SECONDS_TO_TIDY_UP = 1, 5, 15
+SECONDS_BETWEEN_ROUNDS, SECONDS_BEFORE_RETRY, SECONDS_TO_TIDY_UP = 4, 5, 15
 
 
 def unsent_trials(store: TrialStore) -> list[str]:

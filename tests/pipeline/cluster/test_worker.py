@@ -1,7 +1,8 @@
 import pytest
 import torch
 
-from pipeline.cluster.worker import Failure, StoreWriter, checkpoint_is_due
+from pipeline.cluster.worker import Failure, checkpoint_is_due
+from pipeline.cluster.writer import StoreWriter
 from tests.support.trials import history_of
 
 

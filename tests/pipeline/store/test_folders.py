@@ -4,7 +4,7 @@ import random
 import pytest
 
 from capsmodels.errors import UserError
-from pipeline.cluster.worker import StoreWriter
+from pipeline.cluster.writer import StoreWriter
 from pipeline.records import RECORDS_FILE, read_records
 from pipeline.store.folders import DamagedFileError, Locks, State, TrialStore, read_sealed, write_sealed
 from tests.support.trials import a_trial, history_of, stored
