@@ -31,7 +31,7 @@ from pipeline.training.settings import Recipe
 from pipeline.training.step import tune_process
 from pipeline.training.trainer import Trainer
 
-WIDTH = 2
+WIDTH, TIMED_EPOCHS = 2, 6
 REAL_MODEL = "orthcaps_s"
 TRIVIAL_VARIANT = {"cnn": {"options": {"channels": [2], "dense": [2]}}}
 
@@ -93,6 +93,13 @@ def train_bare(prepared: Path, seed: int, epochs: int) -> tuple[float, float]:
     return started, time.time()
 
 
+def epochs_lasting(seconds: float, prepared: Path) -> int:
+    """Timed on a second trial, which has nothing to compile or import."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        _, (start, end) = pool.map(train_bare, [prepared] * 2, range(2), (1, TIMED_EPOCHS))
+    return max(1, round(seconds * TIMED_EPOCHS / (end - start)))
+
+
 def _span(intervals: list[tuple[float, float]]) -> float:
     return max(end for _, end in intervals) - min(start for start, _ in intervals)
 
@@ -141,7 +148,7 @@ def show(title: str, figures: dict[str, float]) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--trials", type=int, default=4, help=f"of {REAL_MODEL}, for the throughput")
-    parser.add_argument("--epochs", type=int, default=20, help="of each of those")
+    parser.add_argument("--epochs", type=int, help="of each of those; by default as many as take a minute")
     parser.add_argument("--counts", type=int, nargs="*", default=[50, 500], help="of trivial trials")
     parser.add_argument("--json", type=Path, help="also write the figures to this file")
     arguments = parser.parse_args()
@@ -152,8 +159,9 @@ def main() -> None:
         for folder, limit in ((real, {}), (tiny, {"train": 20, "val": 20})):
             settings = DataSettings.model_validate({"name": "mnist-5k", "limit": limit})
             prepare(load_source(settings), settings, folder)
-        sweep_figures, timed = measure_throughput(real, arguments.trials, arguments.epochs)
-        show(f"Throughput, {arguments.trials} trials of {arguments.epochs} epochs", sweep_figures)
+        epochs = arguments.epochs or epochs_lasting(60, real)
+        sweep_figures, timed = measure_throughput(real, arguments.trials, epochs)
+        show(f"Throughput, {arguments.trials} trials of {epochs} epochs", sweep_figures)
         # The quickest step, and the largest checkpoint.
         by_model = shares(timed + sweep(real, {"cnn": {}}, 1, 3, "model=cnn,capsnet")[1])
         for model, figures in by_model.items():

@@ -1,7 +1,8 @@
-"""What a whole study costs beyond its jobs: `python -m benchmarks.study slots|evaluation`. Run it on a quiet machine.
+"""What a whole study costs beyond its jobs: `python -m benchmarks.study MEASURE`. Run it on a quiet machine.
 
 slots       the share of the time that 8 logical slots are busy, in the default study's shape with trials that sleep
 evaluation  evaluating one more trial, against the first evaluation of 200
+repro       `dvc repro` of the params.yaml of an earlier commit, against that commit
 """
 
 import argparse
@@ -13,6 +14,7 @@ import time
 from pathlib import Path
 from typing import Any
 
+from benchmarks.default_study import time_repro
 from benchmarks.orchestration import project_environment, timed_trials
 from pipeline import paths
 from pipeline.settings.reading import read_yaml
@@ -97,14 +99,33 @@ def measure_evaluation(project: Path, trials: int) -> str:
     return f"Evaluating {trials} trials took {first:.0f} s, and one more {again:.1f} s: {again / first:.1%} of that"
 
 
+def measure_repro(scratch: Path, commit: str) -> str:
+    """Both sides are committed code in a new folder, and each compiles its own kernels."""
+    params, seconds = subprocess.check_output(["git", "show", f"{commit}:{paths.PARAMS}"], cwd=ROOT), []
+    for side, revision in enumerate(("HEAD", commit)):
+        (project := scratch / str(side)).mkdir()
+        archive = subprocess.check_output(["git", "archive", revision], cwd=ROOT)
+        subprocess.run(["tar", "-xC", project], input=archive, check=True)
+        subprocess.run(["git", "init", "--quiet", project], check=True)
+        (project / paths.PARAMS).write_bytes(params)
+        own = {"PYTHONPATH": str(project), "XDG_CACHE_HOME": str(scratch / f"cache-{side}")}
+        seconds.append(time_repro(project, **own))
+    return f"`dvc repro` took {seconds[0]:.0f} s, and {seconds[1]:.0f} s at {commit}: {seconds[1] / seconds[0]:.2f}×"
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("measure", choices=["slots", "evaluation"])
+    parser.add_argument("measure", choices=["slots", "evaluation", "repro"])
     parser.add_argument("--trials", type=int, default=200, help="for the evaluation")
+    parser.add_argument("--commit", default="041e877", help="for the repro; by default version 0.1")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        project = Path(scratch)
-        print(measure_slots(project) if arguments.measure == "slots" else measure_evaluation(project, arguments.trials))
+        if arguments.measure == "slots":
+            print(measure_slots(Path(scratch)))
+        elif arguments.measure == "evaluation":
+            print(measure_evaluation(Path(scratch), arguments.trials))
+        else:
+            print(measure_repro(Path(scratch), arguments.commit))
 
 
 if __name__ == "__main__":
