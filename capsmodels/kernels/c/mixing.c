@@ -32,11 +32,18 @@ int mix(const float *matrix, const float *in, float *out, long outer, long inner
                 }
                 continue;
             }
+            /* The processor follows too few rows at once, so the next piece of each is fetched now. */
+            const int ends = start + 2 * WIDTH > length;
+            const long ahead_in = ends ? in_inner - start : WIDTH, ahead_out = ends ? out_inner - start : WIDTH;
             /* A copy, because rows a power of two apart evict each other from the cache. */
-            FOR(k, inputs) if (used[k]) FOR(s, SPAN) near[k][s] = ((const lane *)(from + k * in_row))[s];
+            FOR(k, inputs) if (used[k]) {
+                FOR(line, WIDTH / 16) __builtin_prefetch(from + k * in_row + ahead_in + 16 * line, 0, 2);
+                FOR(s, SPAN) near[k][s] = ((const lane *)(from + k * in_row))[s];
+            }
             FOR(p, outputs) {
                 if (add && !term_count[p]) continue;
                 lane sum[SPAN], *target = (lane *)(to + p * out_row);
+                FOR(line, WIDTH / 16) __builtin_prefetch((float *)target + ahead_out + 16 * line, 1, 2);
                 FOR(s, SPAN) sum[s] = add ? target[s] : ZERO;
                 FOR(t, term_count[p]) FOR(s, SPAN) sum[s] += matrix[p * inputs + terms[p][t]] * near[terms[p][t]][s];
                 FOR(s, SPAN) target[s] = sum[s];
