@@ -82,7 +82,7 @@ def _timed(store: TrialStore, key: str) -> Timed:
     return Timed(description["trial"]["model"], *period, result["spent"])
 
 
-def train_bare(prepared: Path, seed: int, epochs: int) -> tuple[float, float]:
+def train_bare(prepared: Path, seed: int, epochs: int) -> Timed:
     """The same trial with no Ray, checkpoint or tracking."""
     tune_process(1)
     recipe = Recipe(epochs=epochs, precision="float32")
@@ -90,18 +90,22 @@ def train_bare(prepared: Path, seed: int, epochs: int) -> tuple[float, float]:
     started = time.time()
     while not trainer.finished:
         trainer.run_epoch()
-    return started, time.time()
+    return Timed(REAL_MODEL, started, time.time(), dict(trainer.spent))
 
 
 def epochs_lasting(seconds: float, prepared: Path) -> int:
     """Timed on a second trial, which has nothing to compile or import."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        _, (start, end) = pool.map(train_bare, [prepared] * 2, range(2), (1, TIMED_EPOCHS))
-    return max(1, round(seconds * TIMED_EPOCHS / (end - start)))
+        _, timed = pool.map(train_bare, [prepared] * 2, range(2), (1, TIMED_EPOCHS))
+    return max(1, round(seconds * TIMED_EPOCHS / _span([timed])))
 
 
-def _span(intervals: list[tuple[float, float]]) -> float:
-    return max(end for _, end in intervals) - min(start for start, _ in intervals)
+def _span(timed: list[Timed]) -> float:
+    return max(trial.end for trial in timed) - min(trial.start for trial in timed)
+
+
+def _core_seconds(timed: list[Timed]) -> float:
+    return sum(trial.spent["core_seconds"] for trial in timed)
 
 
 def measure_throughput(prepared: Path, trials: int, epochs: int) -> tuple[dict[str, float], list[Timed]]:
@@ -114,7 +118,9 @@ def measure_throughput(prepared: Path, trials: int, epochs: int) -> tuple[dict[s
         "bare_seconds": bare_seconds,
         "sweep_seconds": seconds,
         "ratio_with_start_up": bare_seconds / seconds,
-        "ratio_first_to_last_trial": _span(bare) / _span([(trial.start, trial.end) for trial in timed]),
+        "ratio_first_to_last_trial": _span(bare) / _span(timed),
+        # The trials do the same work, so this shows whether the machine changed its speed between the two sides.
+        "ratio_of_core_seconds": _core_seconds(bare) / _core_seconds(timed),
     }
     return figures, timed
 
@@ -123,7 +129,7 @@ def measure_cost(prepared: Path, trials: int) -> dict[str, float]:
     seconds, timed = sweep(prepared, TRIVIAL_VARIANT, trials, 1)
     return {
         "seconds_a_trial_with_start_up": seconds / trials,
-        "seconds_a_trial_first_to_last": _span([(trial.start, trial.end) for trial in timed]) / trials,
+        "seconds_a_trial_first_to_last": _span(timed) / trials,
     }
 
 

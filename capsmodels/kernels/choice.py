@@ -13,7 +13,7 @@ from torch.autograd import forward_ad
 from capsmodels.kernels import rows
 from capsmodels.kernels.attention import FusedAttention
 from capsmodels.kernels.compiler import LANES, STORED, compiler_works
-from capsmodels.kernels.convolution import FEW_CHANNELS, DirectConvolution
+from capsmodels.kernels.convolution import DirectConvolution, spreads_pixels
 from capsmodels.kernels.convolution_pair import ConvolutionPair
 from capsmodels.kernels.dynamic import FusedDynamicRouting, FusedVoteAttention
 from capsmodels.kernels.em import fused_em
@@ -194,7 +194,7 @@ def _direct(x: Tensor, weight: Tensor, bias: Tensor | None, stride: int, padding
     tensors = [weight] if bias is None else [weight, bias]
     if not (fuses_maps(x, *tensors) and x.shape[1] == weight.shape[1]):
         return None
-    learns = weight.requires_grad or (x.requires_grad and x.shape[1] <= FEW_CHANNELS)
+    learns = weight.requires_grad or (x.requires_grad and spreads_pixels(weight))
     if not (weight.shape[2:] == (1, 1) or (learns and torch.is_grad_enabled())):
         return None
     precision = torch.get_autocast_dtype("cpu") if autocast_is_on(x) else torch.float32

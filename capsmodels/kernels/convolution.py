@@ -14,7 +14,10 @@ from capsmodels.kernels.feature_maps import new_map, reads_map, writes_map
 from capsmodels.kernels.pointers import Pointer, reads, writes
 from capsmodels.kernels.twin import Twin
 
-FEW_CHANNELS = 4  # As in an image. A lane of so few would be mostly idle.
+
+def spreads_pixels(weight: Tensor) -> bool:
+    """Many filters over an image's few channels, which would leave a lane of its gradient mostly idle."""
+    return weight.shape[1] <= min(4, weight.shape[0] // 16)
 
 
 class DirectConvolution(Twin):
@@ -46,7 +49,7 @@ class DirectConvolution(Twin):
             grad_weight, grad_bias = weight.new_empty(weight.shape), weight.new_empty(weight.shape[0])
             found = writes(grad_weight, weight.numel()), writes(grad_bias, weight.shape[0])
             self._run("filter_gradient", x, weight, self._map(x, weight), given, *found)
-        if needed[0] and weight.shape[1] <= FEW_CHANNELS:
+        if needed[0] and spreads_pixels(weight):
             windows = F.linear(grad.float().permute(0, 2, 3, 1), weight.flatten(1).mT).flatten(1, 2).mT
             grad_x = F.fold(windows, x.shape[2:], weight.shape[2:], 1, self.padding, self.stride).to(x.dtype)
         elif needed[0]:
