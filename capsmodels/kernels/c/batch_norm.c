@@ -30,7 +30,8 @@ static void repeat_affine(lane *scale, lane *shift, const float *gain, const flo
 /* `sums` holds a long row for each thread. */
 static double channel_total(const lane *sums, long channel, long channels, long threads) {
     double sum = 0;
-    for (long k = channel; k < threads * lanes_in_period(channels) * LANES; k += channels) sum += ((const float *)sums)[k];
+    for (long k = channel; k < threads * lanes_in_period(channels) * LANES; k += channels)
+        sum += ((const float *)sums)[k];
     return sum;
 }
 
@@ -74,7 +75,8 @@ int forward(const stored *x, const float *gain, const float *bias, stored *out, 
         }
         EACH_COLUMN {
             const lane mean = means[v], scale = scales[v], shift = shifts[v];
-            EACH_LANE write_lane(out + at, size - at, at_least(centred(x + at, size - at, mean) * scale + shift, floor));
+            EACH_LANE
+                write_lane(out + at, size - at, at_least(centred(x + at, size - at, mean) * scale + shift, floor));
         }
     }
     return failed;
@@ -112,7 +114,8 @@ int backward(const stored *x, const float *gain, const float *bias, const float 
             repeat(mean_grads, c, channels, grad_affine[channels + c] / rows);
         }
         EACH_COLUMN {
-            const lane mean = means[v], scale = scales[v], shift = shifts[v], mean_grad = mean_grads[v], slope = slopes[v];
+            const lane mean = means[v], scale = scales[v], shift = shifts[v];
+            const lane mean_grad = mean_grads[v], slope = slopes[v];
             EACH_LANE {
                 lane difference = centred(x + at, size - at, mean);
                 lane passed = pick(difference * scale + shift <= floor, ZERO, read_lane(grad + at, size - at));

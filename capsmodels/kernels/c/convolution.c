@@ -50,7 +50,8 @@ INLINE void multiply_tiles(const long lanes, lane *sums, long step, const stored
         }
         PRAGMA(GCC unroll 1) FOR(k, depth) {
             const long column = columns[k];
-            UNROLLED(r, tall) UNROLLED(v, lanes) sum[r][v] = add_products(sum[r][v], *(const word *)(row[r] + column), right[k * lanes + v]);
+            UNROLLED(r, tall) UNROLLED(v, lanes)
+                sum[r][v] = add_products(sum[r][v], *(const word *)(row[r] + column), right[k * lanes + v]);
         }
         UNROLLED(r, tall) if (top + r < count) UNROLLED(v, lanes) sums[(top + r) * step + v] = sum[r][v];
     }
@@ -58,11 +59,13 @@ INLINE void multiply_tiles(const long lanes, lane *sums, long step, const stored
 
 static __attribute__((noinline)) void multiply(long lanes, lane *sums, long step, const stored *left, const long *rows,
                                                long count, const long *columns, long depth, const words *right) {
-    UNROLLED(v, MOST_LANES) if (lanes == v + 1) multiply_tiles(v + 1, sums, step, left, rows, count, columns, depth, right);
+    UNROLLED(v, MOST_LANES)
+        if (lanes == v + 1) multiply_tiles(v + 1, sums, step, left, rows, count, columns, depth, right);
 }
 
 INLINE stored_lane read_map(Map map, long at, long left) {
-    return map.is_float ? narrow_lane(read_floats((float *)map.values + at, left)) : read_stored((stored *)map.values + at, left);
+    if (map.is_float) return narrow_lane(read_floats((float *)map.values + at, left));
+    return read_stored((stored *)map.values + at, left);
 }
 
 INLINE void write_map(Map map, long at, long left, lane x) {
@@ -78,7 +81,8 @@ INLINE words join(stored_lane first, stored_lane second) {
 /* Words that each hold a number of one image, and the same of the next image if the batch has one. */
 INLINE words read_across_images(Map map, long image, long batch, long at, long left) {
     const long size = map.height * map.width * map.channels;
-    stored_lane second = PAIR == 2 && image + 1 < batch ? read_map(map, (image + 1) * size + at, left) : (stored_lane){0};
+    stored_lane second = {0};
+    if (PAIR == 2 && image + 1 < batch) second = read_map(map, (image + 1) * size + at, left);
     return join(read_map(map, image * size + at, left), second);
 }
 
@@ -96,16 +100,17 @@ static void list_offsets(long *windows, long *within, Frame frame, long images, 
 
 /* The filters as the right side, [panels][words of a window][lanes]. `steps` lead through them along the outputs, the
  * inputs and their rows. */
-static void pack(words *to, const float *filters, const long steps[3], long outputs, long inputs, Axis down, Axis across) {
+static void pack(words *to, const float *filters, const long steps[3], long outputs, long inputs, Axis down,
+                 Axis across) {
     const long lanes = parts(outputs, LANES), panel = panel_width(lanes), row = parts(across.taps * inputs, PAIR);
     FOR(v, lanes) FOR(y, down.taps) {
         const long first = v / panel * panel, width = least(panel, lanes - first), present = rows_in(v, outputs);
         words *target = to + (first * down.taps + y * width) * row + v - first;
-        const float *from = filters + v * LANES * steps[0] + (down.first_tap + y * down.tap_step) * steps[2] + across.first_tap;
+        const float *from = filters + v * LANES * steps[0] + (down.first_tap + y * down.tap_step) * steps[2];
         for (long k = 0, x = 0, c = 0; k < row; k++) {
             lane pair[2] = {0};
             UNROLLED(half, PAIR) if (x < across.taps) {
-                const float *tap = from + x * across.tap_step + c * steps[1];
+                const float *tap = from + across.first_tap + x * across.tap_step + c * steps[1];
                 UNROLLED(l, LANES) pair[half][l] = tap[least(l, present - 1) * steps[0]];
                 if (++c == inputs) c = 0, x++;
             }
@@ -144,7 +149,8 @@ static int correlate(Map in, Frame frame, const float *filters, const long steps
                 const long count = least(24, images * positions - top);
                 FOR(r, count) FOR(v, lanes) sums[r][v] = ((lane *)start)[v];
                 for (long v = 0; v < lanes; v += wide)
-                    multiply(least(wide, lanes - v), sums[0] + v, lanes, padded, windows + top, count, within, depth, right + v * depth);
+                    multiply(least(wide, lanes - v), sums[0] + v, lanes, padded, windows + top, count, within, depth,
+                             right + v * depth);
                 FOR(r, count) {
                     const long row = n * out.height + down.first + y * down.step;
                     const long at = (row * out.width + across.first + x * across.step) * out.channels;
@@ -181,9 +187,10 @@ static Axis input_axis(long first, long size, long taps, long stride, long pad, 
 }
 
 int backward(stored *grad, const float *filters, void *grad_x, SIZES) {
-    const long steps[3] = {tall * wide, inputs * tall * wide, wide}, top = (tall - 1) / stride, left = (wide - 1) / stride;
-    const Frame frame = {top + (height - 1 + 2 * pad_down) / stride + 1, left + (width - 1 + 2 * pad_across) / stride + 1,
-                         top, left, outputs};
+    const long steps[3] = {tall * wide, inputs * tall * wide, wide};
+    const long top = (tall - 1) / stride, left = (wide - 1) / stride;
+    const long rows = parts(height + 2 * pad_down, stride), columns = parts(width + 2 * pad_across, stride);
+    const Frame frame = {top + rows, left + columns, top, left, outputs};
     int failed = 0;
     FOR(y, least(stride, height)) FOR(x, least(stride, width))
         failed |= correlate(OUTPUT_MAP(grad), frame, filters, steps, NULL, INPUT_MAP(grad_x),
@@ -213,17 +220,19 @@ int filter_gradient(void *x, stored *grad, float *grad_filters, float *grad_bias
             const long first = part * group * PAIR, frames = least(group, parts(batch - first, PAIR));
             FOR(n, frames) FOR(y, height) {
                 word *to = (word *)(padded + in_frame(frame, n, frame.top + y, frame.left));
-                for (long k = 0, row = width * inputs; k < row; k += LANES)
-                    write_floats(to + k, row - k, (lane)read_across_images(in, first + n * PAIR, batch, y * row + k, row - k));
+                for (long k = 0, row = width * inputs; k < row; k += LANES) {
+                    words both = read_across_images(in, first + n * PAIR, batch, y * row + k, row - k);
+                    write_floats(to + k, row - k, (lane)both);
+                }
             }
             const long all = frames * positions, deep = parts(all, parts(all, DEEPEST));
             for (long top = 0; top < all; top += deep) for (long v = 0; v < lanes; v += panel) {
                 const long depth = least(deep, all - top), across = least(panel, lanes - v);
                 FOR(w, across) {
-                    const long channel = (v + w) * LANES;
+                    const long channel = (v + w) * LANES, left = outputs - channel;
                     lane total = ZERO;
                     for (long k = 0, n = top / positions, at = top % positions; k < depth; k++) {
-                        words both = read_across_images(given, first + n * PAIR, batch, at * outputs + channel, outputs - channel);
+                        words both = read_across_images(given, first + n * PAIR, batch, at * outputs + channel, left);
                         right[k * across + w] = both;
                         if (PAIR == 1) total += (lane)both;
                         else total += (lane)(both << 16) + (lane)(both & ~0xFFFFu);

@@ -26,7 +26,8 @@ int residual_forward(const stored *change, const float *gain, const float *short
     int failed = 0;
     EACH_THREAD() SHARE(row, rows) EACH_LANE(k, width) {
         const long at = row * width + k;
-        write_floats(out + at, left, read_floats(shortcut + at, left) + read_lane(change + at, left) * read_floats(gain + k, left));
+        lane kept = read_floats(shortcut + at, left);
+        write_floats(out + at, left, kept + read_lane(change + at, left) * read_floats(gain + k, left));
     }
     return failed;
 }
@@ -36,8 +37,8 @@ int flat_forward(const stored *x, const float *weight, float *out, long images, 
     int failed = 0;
     EACH_THREAD() SHARE(image, images) EACH_LANE(k, width) {
         lane sum = ZERO;
-        FOR(place, places)
-            sum += read_lane(x + (image * places + place) * width + k, left) * read_floats(weight + place * width + k, left);
+        for (long own = k; own < places * width; own += width)
+            sum += read_lane(x + image * places * width + own, left) * read_floats(weight + own, left);
         write_floats(out + image * width + k, left, sum);
     }
     return failed;
@@ -53,7 +54,8 @@ int backward(const stored *x, const float *weight, const float *grad, stored *gr
             const long own = place * width + k, at = image * places * width + own;
             lane given = read_floats(grad + image * width + k, left);
             write_lane(grad_x + at, left, given * read_floats(weight + own, left));
-            write_floats(grad_weight + own, left, read_floats(grad_weight + own, left) + given * read_lane(x + at, left));
+            lane sum = read_floats(grad_weight + own, left);
+            write_floats(grad_weight + own, left, sum + given * read_lane(x + at, left));
         }
     }
     return failed;
