@@ -6,9 +6,11 @@ import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
+from unittest.mock import patch
 
 import matplotlib.style
 import numpy as np
+from fontTools import subset
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
@@ -72,7 +74,13 @@ class Dots(NamedTuple):
 @contextmanager
 def styled() -> Iterator[None]:
     """Charts are made and saved within it."""
-    with matplotlib.style.context(["default", STYLE]), warnings.catch_warnings():
+    # A PDF places each glyph itself, and cutting these tables down for every figure would take half the report's time.
+    unused = [*subset.Options().drop_tables, "GDEF", "GPOS", "GSUB", "MATH", "kern"]
+    with (
+        matplotlib.style.context(["default", STYLE]),
+        patch.object(subset.Options, "_drop_tables_default", unused, create=True),
+        warnings.catch_warnings(),
+    ):
         # The page and the SVG files keep such names as text, and the reader's fonts draw them.
         warnings.filterwarnings("ignore", r"Glyph \d+ .*missing from")
         yield
