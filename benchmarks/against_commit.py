@@ -29,8 +29,7 @@ def main() -> None:
     arguments = parser.parse_args()
     precision = resolve_precision(arguments.precision, DEVICE)
     with tempfile.TemporaryDirectory() as earlier:
-        archive = subprocess.check_output(["git", "archive", arguments.commit, "capsmodels"], cwd=ROOT)
-        subprocess.run(["tar", "-xC", earlier], input=archive, check=True)
+        unpack_commit(arguments.commit, Path(earlier), "capsmodels")
         for name in arguments.models:
             with _side(str(ROOT)) as ours, _side(earlier) as theirs:
                 turns = [[s.submit(_turn, name, precision).result() for s in (ours, theirs)] for _ in range(ROUNDS + 1)]
@@ -38,6 +37,11 @@ def main() -> None:
                 sides = ([turn[side][index] for turn in turns[1:]] for side in (0, 1))
                 row = Row(f"`{name}` step in {precision}, {measure}", arguments.commit, unit, *sides)
                 print(f"| {' | '.join(row.cells())} |", flush=True)
+
+
+def unpack_commit(commit: str, folder: Path, *parts: str) -> None:
+    archive = subprocess.check_output(["git", "archive", commit, *parts], cwd=ROOT)
+    subprocess.run(["tar", "-xC", folder], input=archive, check=True)
 
 
 def _side(library: str) -> ProcessPoolExecutor:

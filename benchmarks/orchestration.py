@@ -119,7 +119,7 @@ def measure_throughput(prepared: Path, trials: int, epochs: int) -> tuple[dict[s
         "sweep_seconds": seconds,
         "ratio_with_start_up": bare_seconds / seconds,
         "ratio_first_to_last_trial": _span(bare) / _span(timed),
-        # The trials do the same work, so this shows whether the machine changed its speed between the two sides.
+        # The trials do the same work, so a ratio off 1 is the machine's drift, or what Ray does to the caches.
         "ratio_of_core_seconds": _core_seconds(bare) / _core_seconds(timed),
     }
     return figures, timed

@@ -14,6 +14,7 @@ import time
 from pathlib import Path
 from typing import Any
 
+from benchmarks.against_commit import unpack_commit
 from benchmarks.default_study import time_repro
 from benchmarks.orchestration import project_environment, timed_trials
 from pipeline import paths
@@ -104,8 +105,7 @@ def measure_repro(scratch: Path, commit: str) -> str:
     params, seconds = subprocess.check_output(["git", "show", f"{commit}:{paths.PARAMS}"], cwd=ROOT), []
     for side, revision in enumerate(("HEAD", commit)):
         (project := scratch / str(side)).mkdir()
-        archive = subprocess.check_output(["git", "archive", revision], cwd=ROOT)
-        subprocess.run(["tar", "-xC", project], input=archive, check=True)
+        unpack_commit(revision, project)
         subprocess.run(["git", "init", "--quiet", project], check=True)
         (project / paths.PARAMS).write_bytes(params)
         own = {"PYTHONPATH": str(project), "XDG_CACHE_HOME": str(scratch / f"cache-{side}")}

@@ -174,12 +174,8 @@ def rectified_depthwise(x: Tensor, conv: nn.Conv2d) -> Tensor | None:
 def convolution(x: Tensor, conv: nn.Conv2d) -> Tensor | None:
     """conv(x) of a channels-last map, or None where torch's own is to run."""
     padding, (stride, across) = conv.padding, conv.stride
-    if isinstance(padding, str) or (conv.groups, conv.dilation, conv.padding_mode, across) != (
-        1,
-        (1, 1),
-        "zeros",
-        stride,
-    ):
+    form = conv.groups, conv.dilation, conv.padding_mode, across
+    if isinstance(padding, str) or form != (1, (1, 1), "zeros", stride):
         return None
     if (direct := _direct(x, conv.weight, conv.bias, stride, (padding[0], padding[1]))) is not None:
         return direct

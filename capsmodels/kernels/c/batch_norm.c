@@ -7,7 +7,7 @@
 #define STRIP 32 /* long rows that one lane goes down, with its terms and sums in registers */
 /* This thread's lanes `v` of its strips. */
 #define EACH_COLUMN \
-    PRAGMA(omp for schedule(static)) FOR(strip, (size - 1) / (STRIP * period * LANES) + 1) FOR(v, period)
+    PRAGMA(omp for schedule(static)) FOR(strip, parts(size, STRIP * period * LANES)) FOR(v, period)
 #define EACH_LANE                                                                                                 \
     for (long at = (strip * STRIP * period + v) * LANES, end = least(size, (strip + 1) * STRIP * period * LANES); \
          at < end; at += period * LANES)

@@ -19,7 +19,6 @@ typedef struct { long height, width, top, left, depth; } Frame;
  * with the filter's taps `tap_step` apart from `first_tap`. */
 typedef struct { long count, first, step, start, stride, taps, first_tap, tap_step; } Axis;
 
-INLINE long parts(long whole, long part) { return (whole + part - 1) / part; }
 INLINE long images_at_once(long positions) { return 2 * parts(64, positions); }
 /* Panels of equal width waste fewer registers than full ones and a narrow last one. */
 INLINE long panel_width(long lanes) { return parts(lanes, parts(lanes, MOST_LANES)); }
@@ -102,7 +101,7 @@ static void list_offsets(long *windows, long *within, Frame frame, long images, 
  * inputs and their rows. */
 static void pack(words *to, const float *filters, const long steps[3], long outputs, long inputs, Axis down,
                  Axis across) {
-    const long lanes = parts(outputs, LANES), panel = panel_width(lanes), row = parts(across.taps * inputs, PAIR);
+    const long lanes = block_count(outputs), panel = panel_width(lanes), row = parts(across.taps * inputs, PAIR);
     FOR(v, lanes) FOR(y, down.taps) {
         const long first = v / panel * panel, width = least(panel, lanes - first), present = rows_in(v, outputs);
         words *target = to + (first * down.taps + y * width) * row + v - first;
@@ -122,7 +121,7 @@ static void pack(words *to, const float *filters, const long steps[3], long outp
 /* The forward pass, or for the positions that one phase of the stride reaches, the backward one. */
 static int correlate(Map in, Frame frame, const float *filters, const long steps[3], const float *bias, Map out,
                      Axis down, Axis across, long batch, long threads) {
-    const long lanes = parts(out.channels, LANES), wide = panel_width(lanes), positions = down.count * across.count;
+    const long lanes = block_count(out.channels), wide = panel_width(lanes), positions = down.count * across.count;
     if (!positions) return 0;
     const long group = images_at_once(positions), depth = down.taps * parts(across.taps * in.channels, PAIR);
     int failed = 0;
@@ -202,7 +201,7 @@ int backward(stored *grad, const float *filters, void *grad_x, SIZES) {
 int filter_gradient(void *x, stored *grad, float *grad_filters, float *grad_bias, SIZES) {
     const Map in = INPUT_MAP(x), given = OUTPUT_MAP(grad);
     const Frame frame = INPUT_FRAME(inputs * PAIR);
-    const long lanes = parts(outputs, LANES), panel = panel_width(lanes), positions = given.height * given.width;
+    const long lanes = block_count(outputs), panel = panel_width(lanes), positions = given.height * given.width;
     const long group = images_at_once(positions), taps = tall * wide, terms = taps * inputs;
     int failed = 0;
     SCRATCH(long, windows, group * positions);
@@ -246,7 +245,7 @@ int filter_gradient(void *x, stored *grad, float *grad_filters, float *grad_bias
     }
     for (long t = 1; t < threads; t++) FOR(k, terms + 1) FOR(v, lanes) by_thread[0][k][v] += by_thread[t][k][v];
     const float(*found)[lanes * LANES] = (void *)by_thread;
-    FOR(v, lanes) FOR(c, inputs) FOR(t, taps) FOR(l, least(LANES, outputs - v * LANES))
+    FOR(v, lanes) FOR(c, inputs) FOR(t, taps) FOR(l, rows_in(v, outputs))
         grad_filters[((v * LANES + l) * inputs + c) * taps + t] = found[t * inputs + c][v * LANES + l];
     memcpy(grad_bias, found[terms], outputs * sizeof *grad_bias);
     return failed;

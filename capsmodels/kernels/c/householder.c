@@ -3,7 +3,9 @@
 
 _Static_assert(D <= 64, "a few rows are on the stack");
 
-INLINE void normalise(lane (*units)[D], lane *inverse_lengths, long count) {
+INLINE void load_units(lane (*units)[D], lane *inverse_lengths, const float *vectors, long block, long products,
+                       long count) {
+    load(units[0], vectors, block, products, count * D, count * D);
     FOR(k, count) {
         inverse_lengths[k] = 1 / root(at_least(dot(units[k], units[k], D), ZERO + TINY_SQUARE));
         FOR(d, D) units[k][d] *= inverse_lengths[k];
@@ -26,8 +28,7 @@ int forward(const float *vectors, float *output, long products, long count, long
         SCRATCH(lane, inverse_lengths, count);
         SCRATCH(lane, steps, count);
         SHARE(block, block_count(products)) {
-            load(units[0], vectors, block, products, count * D, count * D);
-            normalise(units, inverse_lengths, count);
+            load_units(units, inverse_lengths, vectors, block, products, count);
             FOR(r, D) {
                 lane row[D];
                 reflect(row, r, units, steps, count);
@@ -46,8 +47,7 @@ int backward(const float *vectors, const float *grad, float *grad_vectors, long 
         SCRATCH(lane, inverse_lengths, count);
         SCRATCH(lane, steps, count);
         SHARE(block, block_count(products)) {
-            load(units[0], vectors, block, products, count * D, count * D);
-            normalise(units, inverse_lengths, count);
+            load_units(units, inverse_lengths, vectors, block, products, count);
             memset(grad_units, 0, count * sizeof *grad_units);
             FOR(r, D) {
                 lane row[D], grad_row[D];

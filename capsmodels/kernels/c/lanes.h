@@ -57,7 +57,8 @@ INLINE void release(void *variable) {
 #endif
 
 INLINE long least(long a, long b) { return a < b ? a : b; }
-INLINE long block_count(long rows) { return (rows + LANES - 1) / LANES; }
+INLINE long parts(long whole, long part) { return (whole + part - 1) / part; }
+INLINE long block_count(long rows) { return parts(rows, LANES); }
 INLINE long rows_in(long block, long rows) { return least(rows - block * LANES, LANES); }
 
 INLINE lane pick(lane_mask mask, lane yes, lane no) { return (lane)((mask & (lane_mask)yes) | (~mask & (lane_mask)no)); }

@@ -20,8 +20,8 @@ int mix(const float *matrix, const float *in, float *out, long outer, long inner
     EACH_THREAD() {
         SCRATCH(lane, near, inputs, [SPAN]);
 #pragma omp for collapse(3) schedule(static) nowait
-        FOR(a, outer) FOR(b, inner) FOR(piece, (length + WIDTH - 1) / WIDTH) if (!failed) {
-            long start = piece * WIDTH, width = length - start < WIDTH ? length - start : WIDTH;
+        FOR(a, outer) FOR(b, inner) FOR(piece, parts(length, WIDTH)) if (!failed) {
+            long start = piece * WIDTH, width = least(length - start, WIDTH);
             const float *from = in + a * in_outer + b * in_inner + start;
             float *to = out + a * out_outer + b * out_inner + start;
             if (width < WIDTH) {

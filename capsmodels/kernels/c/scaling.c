@@ -10,7 +10,7 @@ int mask(const stored *x, const unsigned char *kept, stored *out, long rows, lon
     int failed = 0;
     EACH_THREAD() {
         SCRATCH(float, factors, MASKED_ROWS * dim + LANES); /* a row's last lane runs on into the next row */
-        SHARE(part, (rows + MASKED_ROWS - 1) / MASKED_ROWS) {
+        SHARE(part, parts(rows, MASKED_ROWS)) {
             const long first = part * MASKED_ROWS, count = least(MASKED_ROWS, rows - first), at = first * dim;
             FOR(row, count) EACH_LANE(k, dim) *(lane *)(factors + row * dim + k) = ZERO + (float)kept[first + row];
             EACH_LANE(k, count * dim)
