@@ -58,7 +58,7 @@ stages:
 
   # `dvc repro` comes to this stage first. Nothing depends on it, so a stage that is named trains only its own trials.
   train_all:
-    desc: Train the trials of train and of every ablation side by side
+    desc: Train the trials of train and of every ablation side by side, and measure them
     cmd: python -m stages.train_all
     deps:
       - stages/train_all.py

@@ -1,4 +1,4 @@
-"""Train the trials of `train` and of every ablation side by side. Those stages then only export them."""
+"""Train the trials of `train` and of every ablation side by side, and measure them while Ray is up."""
 
 from capsmodels.cli.running import run_command
 from pipeline.study.settings import load_study

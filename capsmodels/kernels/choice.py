@@ -35,6 +35,7 @@ from capsmodels.reference.squash import squash as reference_squash
 LARGEST_ROW = 4096
 # The direct convolution packs its filters on one thread, which these repay.
 FEWEST_IMAGES, LARGEST_FILTERS = 8, 2**18
+LARGE_PRODUCT = 2**28  # multiply-adds
 
 _references_forced = ContextVar("references_forced", default=False)
 
@@ -93,6 +94,17 @@ def householder(vectors: Tensor) -> Tensor:
     if _compiled(vectors) and max(vectors.shape[-2:]) <= 32:
         return FusedHouseholder()(vectors)
     return reference_householder(vectors) if _references_only() else householder_by_solve(vectors)
+
+
+def matrix_products(left: Tensor, right: Tensor) -> Tensor:
+    """left @ right, for stacks of matrices. On AMD's processors, oneDNN takes half of MKL's time for large ones."""
+    is_large = left.shape[1] * left.shape[2] * right.shape[2] >= LARGE_PRODUCT
+    fits = left.dtype == torch.float32 and not (left.requires_grad or right.requires_grad or autocast_is_on(left))
+    if not (is_large and fits and _eager_on_cpu(left, right) and _multiplies(torch.float32)):
+        return left @ right
+    linear = torch.ops.mkldnn._linear_pointwise  # The public way there converts both ways, which undoes the gain.
+    products = [linear(one, other.mT, None, "none", [], "") for one, other in zip(left, right, strict=True)]
+    return products[0][None] if len(products) == 1 else torch.stack(products)
 
 
 def vote_and_route(

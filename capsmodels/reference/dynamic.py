@@ -32,6 +32,7 @@ def dynamic_couplings(
     votes: Tensor, iterations: int, tolerance: float | None, leaky: bool, bias: Tensor | None = None
 ) -> list[Tensor]:
     """The couplings of each iteration. Those of an image that has converged stay as they are."""
+    votes = votes.contiguous()  # Or every product below would copy them.
     logits = torch.zeros_like(votes[..., 0])
     history = [_softmax_over_parents(logits, leaky)]
     converged = torch.zeros_like(logits[:, :1, :1], dtype=torch.bool)

@@ -89,7 +89,12 @@ def _embedded_ray(scratch: Path, runtime_env: dict[str, Any]) -> Iterator[None]:
     try:
         # `ray.init` has no switch for its autoscaler or its usage reporter, and waits seconds for them to start.
         unused: dict[str, Any] = dict.fromkeys(("start_monitor", "start_api_server"), lambda *_, **__: None)
-        with patch.dict(os.environ, private), patch.multiple("ray._private.node.Node", create=True, **unused):
+        with (
+            patch.dict(os.environ, private),
+            patch.multiple("ray._private.node.Node", create=True, **unused),
+            # Without the dashboard's packages, the node's agent loads none of its modules, and is ready sooner.
+            patch("ray._private.utils.get_dashboard_dependency_error", lambda: ImportError("unused"), create=True),
+        ):
             ray.init(
                 address="local",
                 num_cpus=_permitted_cpus(),

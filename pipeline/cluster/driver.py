@@ -3,7 +3,6 @@ first, then in MLflow and on the terminal. A job that another run has locked is 
 """
 
 import errno
-import importlib
 import shutil
 import subprocess
 import time
@@ -11,6 +10,7 @@ from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, dataclass, field
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -88,6 +88,8 @@ class Driver:
     progress: Progress
     interruption: Interruption
     provenance: dict[str, str]
+    connection: ExitStack  # to Ray. It outlasts the trials, so that their measurements need no second one.
+    is_connected: bool = False
     failures: dict[str, str] = field(default_factory=dict)  # by key
     elsewhere: list[Trial] = field(default_factory=list)  # those that another run is training
     saved_epochs: dict[str, int] = field(default_factory=dict)  # of the trials that are admitted and have not ended
@@ -109,15 +111,28 @@ class Driver:
         if self._claim_first(queue):
             self.tracker.check_destination()
             with self.progress.showing(queue.total):
-                self._scheduler().train_on_ray(self, queue)
+                self._disconnect()
+                scratch = self._connect()
+                from pipeline.cluster.scheduler import train_on_ray
+
+                train_on_ray(self, queue, scratch)
         self._wait_for([trial.key for trial in self.elsewhere], "trials")
         return self.elsewhere
 
-    def measure(self, jobs: list[Measurement], device_setting: str, own_device: torch.device) -> None:
-        """Timings come last, in this process: nothing else of ours then runs, and all are of one machine."""
+    def measure_side_by_side(self, jobs: list[Measurement], device_setting: str) -> None:
+        """Those that any worker can make, if they are enough to be worth Ray's workers."""
         anywhere = [job for job in jobs if not (job.timed or job.reads_files)]
         if len({job.trial_key for job in anywhere}) > (0 if cluster_address(self.settings) else MOST_WITHOUT_RAY):
-            self._scheduler().measure_on_ray(self, MeasurementQueue(self, anywhere), device_setting)
+            if not self.is_connected:
+                self._connect()
+            from pipeline.cluster.measurements import measure_on_ray
+
+            measure_on_ray(self, MeasurementQueue(self, anywhere), device_setting)
+
+    def measure(self, jobs: list[Measurement], device_setting: str, own_device: torch.device) -> None:
+        """Timings come last, in this process: nothing else of ours then runs, and all are of one machine."""
+        self.measure_side_by_side(jobs, device_setting)
+        self._disconnect()
         for timed in (False, True):
             while left := [job for job in jobs if job.timed == timed and not self.answer(job)]:
                 queue = MeasurementQueue(self, left)
@@ -194,15 +209,24 @@ class Driver:
 
     def _wait_for(self, keys: list[str], kind: str) -> None:
         if keys:
+            self._disconnect()
             self.progress.notify(f"Another run has {len(keys)} of these {kind}. Waiting for it; Ctrl-C gives up.")
         for key in keys:
             while self.store.is_locked(key):
                 time.sleep(0.5)
 
-    def _scheduler(self) -> Any:
-        """Imported only now: Ray reads its switches as it is imported, and a stage with no work never needs it."""
+    def _connect(self) -> Path:
+        """Ray is imported only now: it reads its switches as it is, and a stage with no work never needs it."""
         set_ray_switches(self.settings)
-        return importlib.import_module("pipeline.cluster.scheduler")
+        from pipeline.cluster.connection import connected
+
+        scratch, self.is_connected = self.connection.enter_context(connected(self.settings)), True
+        self.interruption.listen()
+        return scratch
+
+    def _disconnect(self) -> None:
+        self.connection.close()
+        self.is_connected = False
 
 
 @contextmanager
@@ -220,7 +244,8 @@ def open_driver(
             progress = Progress(stack.enter_context(noise_to(store.log_path(name))), name)
             refill_store(store, progress.notify)
             tracker = stack.enter_context(Tracker(store, settings.experiment, stages, progress.notify, study))
-            yield Driver(data, settings, store, locks, tracker, progress, interruption, provenance)
+            connection = stack.enter_context(ExitStack())
+            yield Driver(data, settings, store, locks, tracker, progress, interruption, provenance, connection)
     except OSError as error:
         if error.errno in (errno.ENOSPC, errno.EDQUOT):
             raise store.unwritable(error.strerror) from None

@@ -1,4 +1,4 @@
-"""Run trials on Ray Tune, and measurements as Ray tasks. What is resumed comes from the store, never from Ray."""
+"""Run trials on Ray Tune. What is resumed comes from the store, never from Ray."""
 
 import dataclasses
 import json
@@ -6,7 +6,6 @@ import os
 import time
 from collections import Counter, deque
 from contextlib import suppress
-from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -16,11 +15,10 @@ from ray.tune.experiment import Trial as TuneTrial
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from capsmodels.errors import UserError
-from pipeline.cluster.connection import connected
-from pipeline.cluster.driver import Driver, MeasurementQueue, TrialQueue
+from pipeline.cluster.driver import Driver, TrialQueue
 from pipeline.cluster.nodes import survey_cards, wait_for_lost_nodes
 from pipeline.cluster.placement import Packer, Placement, place
-from pipeline.cluster.worker import Failure, TrialActor, measure_on_worker
+from pipeline.cluster.worker import Failure, TrialActor
 from pipeline.cluster.writer import StoreWriter
 from pipeline.store.keys import Trial
 from pipeline.tasks import TaskSettings
@@ -32,78 +30,50 @@ SECONDS_BETWEEN_POLLS = 0.5
 SECONDS_BEFORE_IDLE_NOTICE = 60
 
 
-def train_on_ray(driver: Driver, queue: TrialQueue) -> None:
+def train_on_ray(driver: Driver, queue: TrialQueue, scratch: Path) -> None:
     settings, data = driver.settings, driver.data
 
     def estimate(trial: Trial) -> int | None:
         recipe, task = Recipe(**trial.recipe), TaskSettings(**trial.task)
         return estimate_gpu_bytes(trial.model, trial.options, recipe, task, data.fold(trial.fold))
 
-    with connected(settings) as scratch:
-        driver.interruption.listen()
-        cluster = survey_cards(settings, driver.progress.notify)
-        placements = {name: place(name, settings, cluster, driver.progress.notify) for name in queue.variants}
-        packer = Packer(placements, settings, cluster, queue.total, estimate)
-        os.environ["TUNE_MAX_PENDING_TRIALS_PG"] = str(packer.at_once)
-        here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
-        lasting = ray.remote(num_cpus=0, max_restarts=-1, max_task_retries=-1)(StoreWriter)
-        writer = lasting.options(scheduling_strategy=here).remote(driver.store.root, scratch)
-        events = TuneEvents(driver, queue, writer, packer)
-        # One object a fold, which Ray sends once to each node. Without the test split, no trial can be chosen by it.
-        shared = {fold: ray.put(data.fold(fold).without("test")) for fold in data.fold_numbers}
-        tuner = tune.Tuner(
-            tune.with_parameters(TrialActor, writer=writer, data=shared),
-            tune_config=tune.TuneConfig(
-                search_alg=QueueSearcher(events, scratch),
-                num_samples=-1,
-                max_concurrent_trials=settings.max_concurrent,
-                reuse_actors=True,
-                trial_dirname_creator=lambda trial: trial.trial_id,
-            ),
-            run_config=tune.RunConfig(
-                storage_path=str(scratch / "tune"),
-                callbacks=[events],
-                stop=QueueStopper(events),
-                checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
-                verbose=0,
-            ),
-        )
-        try:
-            tuner.fit()
-        except tune.TuneError as error:
-            # Tune wraps what a callback raises.
-            if isinstance(error.__context__, UserError | OSError):
-                raise error.__context__ from None
-            raise
-        if events.losses:
-            wait_for_lost_nodes()
-
-
-def measure_on_ray(driver: Driver, queue: MeasurementQueue, device: str) -> None:
-    gpus = {"cpu": 0, "cuda": driver.settings.gpus_per_trial or 1}.get(device, driver.settings.gpus_per_trial)
-    settings, data = driver.settings.model_copy(update={"gpus_per_trial": gpus, "variants": {}}), driver.data
-    with connected(settings):
-        driver.interruption.listen()
-        cluster = survey_cards(settings, driver.progress.notify)
-        placement = place("the evaluation", settings, cluster, driver.progress.notify)
-        # By default Ray starts a new process for every task that has a GPU.
-        reusing = ray.remote(max_calls=0, max_retries=settings.retries, label_selector=placement.node_labels())
-        task = reusing(measure_on_worker).options(num_cpus=placement.cpus, num_gpus=placement.gpus)
-        shared = ray.put(data.without("train"))
-        weights, running = lru_cache(1)(lambda path: ray.put(path.read_bytes())), dict[Any, Any]()
-        while True:
-            while len(running) < placement.at_once and (job := queue.claim_next()):
-                running[task.remote(job, weights(job.weights), shared, placement, Path.cwd())] = job
-            if not running:
-                return
-            for done in ray.wait(list(running), timeout=SECONDS_BETWEEN_POLLS)[0]:
-                try:
-                    queue.save(job := running.pop(done), ray.get(done))
-                except ray.exceptions.RayTaskError as error:
-                    raise (error.cause if isinstance(error.cause, UserError) else error) from None
-                except ray.exceptions.RayError:
-                    raise UserError(f"{job}: lost its worker. If memory is short, lower evaluate.batch_size.") from None
-            driver.interruption.check()
+    cluster = survey_cards(settings, driver.progress.notify)
+    placements = {name: place(name, settings, cluster, driver.progress.notify) for name in queue.variants}
+    packer = Packer(placements, settings, cluster, queue.total, estimate)
+    os.environ["TUNE_MAX_PENDING_TRIALS_PG"] = str(packer.at_once)
+    here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
+    lasting = ray.remote(num_cpus=0, max_restarts=-1, max_task_retries=-1)(StoreWriter)
+    writer = lasting.options(scheduling_strategy=here).remote(driver.store.root, scratch)
+    events = TuneEvents(driver, queue, writer, packer)
+    # One object a fold, which Ray sends once to each node. Without the test split, no trial can be chosen by it.
+    shared = {fold: ray.put(data.fold(fold).without("test")) for fold in data.fold_numbers}
+    tuner = tune.Tuner(
+        tune.with_parameters(TrialActor, writer=writer, data=shared),
+        tune_config=tune.TuneConfig(
+            search_alg=QueueSearcher(events, scratch),
+            num_samples=-1,
+            max_concurrent_trials=settings.max_concurrent,
+            reuse_actors=True,
+            trial_dirname_creator=lambda trial: trial.trial_id,
+        ),
+        run_config=tune.RunConfig(
+            storage_path=str(scratch / "tune"),
+            callbacks=[events],
+            stop=QueueStopper(events),
+            checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
+            verbose=0,
+        ),
+    )
+    try:
+        tuner.fit()
+    except tune.TuneError as error:
+        # Tune wraps what a callback raises.
+        if isinstance(error.__context__, UserError | OSError):
+            raise error.__context__ from None
+        raise
+    ray.kill(writer)  # Tune keeps its handle for as long as Ray runs.
+    if events.losses:
+        wait_for_lost_nodes()
 
 
 class Unsaved:

@@ -1,7 +1,5 @@
-"""What runs in Ray's processes: trials and measurements."""
+"""A trial in one of Ray's processes, or with DDP in several."""
 
-import contextlib
-import gc
 import hashlib
 import json
 import os
@@ -11,7 +9,6 @@ import time
 import traceback
 import uuid
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, Self
 
 import ray
@@ -21,14 +18,12 @@ from ray import tune
 from capsmodels.errors import UserError
 from capsmodels.kernels import compiler_works
 from pipeline.cluster.placement import Placement
+from pipeline.cluster.process import prepare_process, reserved_device
 from pipeline.data.prepared import PreparedData
-from pipeline.evaluation.measuring import Measurement, measure
-from pipeline.plugins import plugin_modules
 from pipeline.store.keys import Trial
 from pipeline.tasks import TaskSettings
 from pipeline.training.memory import hold_to_share
 from pipeline.training.settings import Recipe
-from pipeline.training.step import tune_process
 from pipeline.training.trainer import Trainer, best_row
 
 SECONDS_BETWEEN_REPORTS = 1.0
@@ -77,7 +72,7 @@ class TrialRun:
     def __init__(
         self, trial: Trial, data: PreparedData, writer: Any, placement: Placement, device: torch.device
     ) -> None:
-        _prepare_process(placement)
+        prepare_process(placement)
         hold_to_share(device, placement.gpus if placement.packed else None)
         self.key, self.writer, self.reported_at = trial.key, writer, 0.0
         recipe, task = Recipe(**trial.recipe), TaskSettings(**trial.task)
@@ -211,7 +206,7 @@ class TrialActor(tune.Trainable):
     def _train_one_epoch(self) -> dict[str, Any]:
         if self.run is None:
             data = ray.get(self.data_reference)
-            self.run = TrialRun(self.trial, data, self.writer, self.placement, _device(self.placement))
+            self.run = TrialRun(self.trial, data, self.writer, self.placement, reserved_device(self.placement))
         if not self.run.finished:
             self.run.run_epoch()
         return {"done": True} if self.run.finished else {"done": False, **self.run.trainer.history[-1]}
@@ -260,23 +255,6 @@ def _is_a_lost_rank(error: BaseException) -> bool:
     """Ray reports a rank that died, and the others see only a closed connection."""
     from_ray = type(error).__module__.startswith("ray.") or isinstance(error, torch.distributed.DistError)
     return from_ray or (isinstance(error, RuntimeError) and "gloo/transport" in str(error))
-
-
-def measure_on_worker(job: Measurement, weights: bytes, data: PreparedData, placement: Placement, cwd: Path) -> bytes:
-    _prepare_process(placement)
-    # Where the project can be seen, a question finds its files as it would on the driver.
-    with contextlib.chdir(cwd if cwd.is_dir() else Path.cwd()):
-        return measure(job, weights, data, _device(placement))
-
-
-def _prepare_process(placement: Placement) -> None:
-    tune_process(placement.cpus)
-    plugin_modules()
-    gc.collect(1)  # The last job's model: a worker seldom collects by itself.
-
-
-def _device(placement: Placement) -> torch.device:
-    return torch.device("cuda" if placement.gpus and torch.cuda.is_available() else "cpu")
 
 
 def describe_hardware(device: torch.device, workers: int) -> dict[str, Any]:

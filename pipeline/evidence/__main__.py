@@ -14,7 +14,7 @@ def write_pages() -> None:
     from pipeline.evidence.claims import PICTURES, claims_page
     from pipeline.evidence.page import results_page
     from pipeline.report.charts import styled
-    from pipeline.report.writing import write_figure
+    from pipeline.report.figures import write_svg
 
     claims = claims_page(STUDIES)
     write_atomically(RESULTS, results_page(STUDIES, claims.studies).encode())
@@ -22,7 +22,7 @@ def write_pages() -> None:
     if claims.text:
         with styled():
             for chart in claims.charts:
-                write_figure(CLAIMS.parent / PICTURES, chart, ["svg"])
+                write_svg(CLAIMS.parent / PICTURES, chart)
         write_atomically(CLAIMS, claims.text.encode())
         print(f"Wrote {CLAIMS}")
 

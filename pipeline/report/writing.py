@@ -1,15 +1,11 @@
 """Lay the sections out: `report.html`, with `tables/` and `figures/` beside it, and the lines for the terminal."""
 
-import base64
-import io
 import math
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
 
 import jinja2
-from matplotlib.backends.backend_agg import FigureCanvasAgg
 from pylatexenc.latexencode import UnicodeToLatexEncoder
 from rich import box
 from rich.console import Console
@@ -20,13 +16,11 @@ from pipeline.evaluation.exports import write_csv
 from pipeline.evaluation.results import Evaluation
 from pipeline.report.charts import styled
 from pipeline.report.comparisons import margins
-from pipeline.report.content import Cell, Chart, Finding, NotApplicable, Number, Section, Table
+from pipeline.report.content import Cell, Finding, NotApplicable, Number, Section, Table
+from pipeline.report.figures import Embedded, write_figures
 from pipeline.report.sections import build_sections
 from pipeline.report.wording import counted, seeds_of
 
-PIXELS_PER_INCH = 108  # of a figure on the page: 8 points become 12 pixels
-# Without dates, the same numbers give the same bytes.
-METADATA: dict[str, Any] = {"svg": {"Date": None, "Creator": None}, "pdf": {"CreationDate": None}}
 TASK_TITLES = {
     "plain": "{}",
     "placed": "{}, placed on a canvas",
@@ -36,24 +30,6 @@ TASK_TITLES = {
 _ENCODER = UnicodeToLatexEncoder(unknown_char_policy="keep", unknown_char_warning=False)
 # In LaTeX's default font encoding these would print as other characters.
 _LITERAL = {"|": r"\textbar{}", '"': r"\texttt{\char34}", "`": r"\textasciigrave{}", "−": "$-$", "²": "$^2$"}
-
-
-class Embedded(NamedTuple):
-    address: str
-    width: int
-    height: int
-
-
-def write_figure(folder: Path, chart: Chart, kinds: Iterable[str] = ("svg", "pdf")) -> Embedded:
-    bounds = chart.figure.get_tightbbox(FigureCanvasAgg(chart.figure).get_renderer()).padded(0.06)
-    files = {}
-    for kind in kinds:
-        content = io.BytesIO()
-        chart.figure.savefig(content, format=kind, bbox_inches=bounds, metadata=METADATA[kind])
-        files[kind] = content.getvalue()
-        write_atomically(folder / f"{chart.name}.{kind}", files[kind])
-    address = "data:image/svg+xml;base64," + base64.b64encode(files["svg"]).decode()
-    return Embedded(address, round(bounds.width * PIXELS_PER_INCH), round(bounds.height * PIXELS_PER_INCH))
 
 
 def leading_findings(sections: list[Section]) -> list[Finding]:
@@ -104,9 +80,7 @@ def render_page(evaluation: Evaluation, sections: list[Section], figures: dict[s
 def write_report(evaluation: Evaluation, folder: Path) -> tuple[list[Section], Path]:
     with styled():
         sections = build_sections(evaluation)
-        figures = {
-            chart.name: write_figure(folder / "figures", chart) for section in sections for chart in section.charts
-        }
+        figures = write_figures(folder / "figures", [chart for section in sections for chart in section.charts])
     for section in sections:
         for table in section.tables:
             write_table(folder / "tables", table)

@@ -13,7 +13,6 @@ from typing import Any
 import capsmodels
 import pipeline
 from pipeline import paths
-from pipeline.tasks import find_tasks
 
 SUFFIXES = {".py", ".c", ".h"}
 COMPUTING = (
@@ -73,6 +72,8 @@ def model_files(model: str, options: dict[str, Any]) -> list[Path]:
 
 def job_code(model: str, options: dict[str, Any], task: str, entries: list[Any], timed: bool = False) -> Digests:
     """All that can change a job's result: its model, task and `entries`, and what those import."""
+    from pipeline.tasks import find_tasks  # It imports torch, which tracking does without.
+
     files = [Path(inspect.getfile(each)) for each in (find_tasks()[task], *entries)]
     return file_digests((*model_files(model, options), *files), timed)
 

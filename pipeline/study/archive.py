@@ -10,24 +10,24 @@ from pathlib import Path
 
 from capsmodels.errors import UserError
 from pipeline import paths
+from pipeline.evaluation.exports import file_stem
 from pipeline.evaluation.results import read_evaluation
 from pipeline.records import RECORDS_FILE, TrialRecord, read_records, write_records
 from pipeline.store.folders import TrialStore
-from pipeline.study.settings import Study
 from pipeline.tracking.tracker import Tracker
 
 REPORT = "report.html"
 
 
-def archive_study(study: Study) -> None:
+def archive_study(experiment: str) -> None:
     evaluation = read_evaluation(paths.EVALUATION)
-    name = evaluation.settings.get("name") or study.name
+    name = evaluation.settings.get("name") or file_stem(evaluation.data["name"])  # Version 1 has no name.
     with _replacing(name, [trial.record for trial in evaluation.trials]) as folder:
         for source in (paths.RESULTS, paths.EVALUATION):
             others = shutil.ignore_patterns(paths.FINISHED.name, ".*")
             shutil.copytree(source, folder, ignore=others, copy_function=_copy, dirs_exist_ok=True)
         shutil.copyfile(paths.PARAMS, folder / paths.PARAMS.name)
-    with Tracker(TrialStore(paths.trial_store()), study.execution.experiment, [], print) as tracker:
+    with Tracker(TrialStore(paths.trial_store()), experiment, [], print) as tracker:
         tracker.reports[name] = paths.FINISHED / name / REPORT
     print(f"Kept as {paths.FINISHED / name}. `capsmodels compare` sets it beside others.")
 

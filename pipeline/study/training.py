@@ -3,6 +3,7 @@
 import statistics
 from collections import defaultdict
 from operator import attrgetter
+from pathlib import Path
 
 from rich.table import Table
 from rich.text import Text
@@ -15,6 +16,7 @@ from pipeline.records import TrialRecord, by_seed
 from pipeline.store.keys import Catalogue, Trial
 from pipeline.store.outputs import export_trials, record_of
 from pipeline.study.evaluation import check_against_data
+from pipeline.study.measurements import measure_ahead
 from pipeline.study.plan import plan_study
 from pipeline.study.preflight import check_buildable, longest_first
 from pipeline.study.settings import Study
@@ -24,7 +26,7 @@ MOST_ROWS, MOST_REASONS = 40, 5
 
 
 def run_stage(study: Study, stage: str | None) -> None:
-    """Train one stage's trials and export them. With None, train every stage's at once and export nothing."""
+    """Train one stage's trials and export them. With None, train every stage's at once and measure them."""
     plans = plan_study(study)
     if stage and stage not in plans:
         raise UserError(f"{paths.PARAMS} has no stage {stage!r}. {suggest(stage, plans)}")
@@ -38,6 +40,12 @@ def run_stage(study: Study, stage: str | None) -> None:
         if stage:
             output = paths.TRAINED if stage == "train" else paths.ABLATIONS / stage.partition("@")[2]
             driver.progress.console.print(ranking(export_trials(trials, driver.store, output)))
+        elif driver.is_connected:
+            measure_ahead(study, lambda name: _in_store(trials, name, driver), driver)
+
+
+def _in_store(trials: list[Trial], stage: str, driver: Driver) -> list[tuple[TrialRecord, Path]]:
+    return [(record_of(each, driver.store), driver.store[each.key].weights) for each in trials if each.stage == stage]
 
 
 def run_trials(driver: Driver, planned: list[Trial]) -> list[Trial]:

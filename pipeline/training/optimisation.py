@@ -7,6 +7,7 @@ from torch import Tensor
 from torch.optim.lr_scheduler import ExponentialLR, LRScheduler, OneCycleLR
 
 import capsmodels
+from capsmodels.kernels.choice import matrix_products
 from pipeline.training.settings import Recipe
 
 OPTIMISERS = {"adam": torch.optim.Adam, "adamw": torch.optim.AdamW}
@@ -42,14 +43,14 @@ def orthogonalised(matrices: Tensor) -> Tensor:
     if matrices.shape[-2] > matrices.shape[-1]:
         return orthogonalised(matrices.mT).mT
     a, b, c = NEWTON_SCHULZ
-    gram = matrices @ matrices.mT
+    gram = matrix_products(matrices, matrices.mT)
     squared_norm = gram.diagonal(dim1=-2, dim2=-1).sum(-1).clamp_min(1e-24)[:, None, None]
     identity = torch.eye(gram.shape[-1], dtype=gram.dtype, device=gram.device)
     gram, rounds = gram / squared_norm, identity * squared_norm.rsqrt()
     for _ in range(5):
         factor = torch.baddbmm(gram, gram, gram, beta=b, alpha=c).add_(identity, alpha=a)
         gram, rounds = factor @ gram @ factor, factor @ rounds
-    return rounds @ matrices
+    return matrix_products(rounds, matrices)
 
 
 def hidden_filters(model: torch.nn.Module) -> list[Tensor]:
@@ -76,18 +77,20 @@ class Muon(torch.optim.AdamW):
                 if weight in self.filters and weight.grad is not None:
                     alike.setdefault(weight.shape, []).append(weight)
             for weights in alike.values():
-                directions = torch.stack([self._direction(weight, group["betas"][0]) for weight in weights])
+                directions = self._directions(weights, group["betas"][0])
                 rate = group["lr"] * ADAMW_RMS * max(directions.shape[1:]) ** 0.5
                 for weight, update in zip(weights, orthogonalised(directions), strict=True):
                     weight.mul_(1 - group["lr"] * group["weight_decay"]).sub_(update.reshape(weight.shape), alpha=rate)
                     weight.grad = None  # So that AdamW passes over it.
         super().step()
 
-    def _direction(self, weight: Tensor, momentum: float) -> Tensor:
-        """Nesterov's momentum, with one filter a row."""
-        assert weight.grad is not None
-        state = self.state[weight]
-        if not state:
-            state.update(exp_avg=torch.zeros_like(weight), step=torch.zeros(()))  # AdamW loads no state without `step`.
-        state["exp_avg"].lerp_(weight.grad, 1 - momentum)
-        return weight.grad.lerp(state["exp_avg"], momentum).flatten(1)
+    def _directions(self, weights: list[Tensor], momentum: float) -> Tensor:
+        """Nesterov's momentum, with one matrix a weight and one filter a row."""
+        directions = weights[0].new_empty(len(weights), *weights[0].shape)
+        for weight, direction in zip(weights, directions, strict=True):
+            assert weight.grad is not None
+            if not (state := self.state[weight]):  # AdamW loads no state without `step`.
+                state.update(exp_avg=torch.zeros_like(weight), step=torch.zeros(()))
+            state["exp_avg"].lerp_(weight.grad, 1 - momentum)
+            torch.lerp(weight.grad, state["exp_avg"], momentum, out=direction)
+        return directions.flatten(2)

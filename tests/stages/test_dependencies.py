@@ -1,5 +1,7 @@
 """DVC does not follow imports, so `dvc.yaml` must list them."""
 
+import subprocess
+import sys
 from pathlib import Path
 
 import grimp
@@ -19,7 +21,6 @@ def graph():
     for package in FOUND_BY_NAME:
         for module in graph.find_children(package):
             graph.add_import(importer=package, imported=module)
-    graph.add_import(importer="pipeline.cluster.driver", imported="pipeline.cluster.scheduler")
     return graph
 
 
@@ -44,3 +45,16 @@ def test_a_stage_depends_on_all_that_it_imports_and_on_no_other_code(graph, name
     assert sorted(str(file) for file in imported if not any(covers(each, file) for each in listed)) == []
     used = imported.union(*(imported_files(graph, each) for each in through_watch if name == "watch"))
     assert [each for each in code_of(stage) if not any(covers(each, file) for file in used)] == []
+
+
+@pytest.mark.parametrize(
+    ("modules", "spared"),
+    [
+        ("stages.report", "torch"),
+        ("stages.archive, pipeline.tracking.runs", "torch"),
+        ("stages.train, stages.evaluate", "ray"),
+        ("pipeline.cluster.measurements", "ray.tune"),
+    ],
+)
+def test_what_takes_seconds_to_import_is_left_to_those_who_use_it(modules, spared):
+    subprocess.run([sys.executable, "-c", f"import sys, {modules}; assert {spared!r} not in sys.modules"], check=True)

@@ -30,7 +30,7 @@ def finish(name, seeds=(0, 1), data_hash="abc", **recipe):
     write_evaluation(paths.EVALUATION, evaluation)
     paths.RESULTS.mkdir(exist_ok=True)
     (paths.RESULTS / "report.html").write_text(f"{name} {seeds} {recipe}")
-    archive.archive_study(study)
+    archive.archive_study(study.execution.experiment)
     return evaluation
 
 

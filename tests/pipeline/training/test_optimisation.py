@@ -19,12 +19,14 @@ def test_singular_vectors_stay_and_values_move_to_about_one(shape):
 
 
 @pytest.mark.parametrize("rank", [0, 1, 5, 64])
-def test_following_the_gram_matrix_in_float32_gives_the_plain_rounds(rank):
+@pytest.mark.parametrize("shape", [(2, 64, 2000), (1, 256, 4100), (2, 4100, 256)], ids=["small", "large", "tall"])
+def test_following_the_gram_matrix_in_float32_gives_the_plain_rounds(rank, shape):
     torch.manual_seed(0)
-    matrices = torch.randn(2, 64, rank) @ torch.randn(2, rank, 2000)
+    matrices = torch.randn(*shape[:2], rank) @ torch.randn(shape[0], rank, shape[2])
     x = matrices.double() / torch.linalg.matrix_norm(matrices, keepdim=True).clamp_min(1e-12)
     for _ in range(5):
-        x = 3.4445 * x - 4.775 * x @ x.mT @ x + 2.0315 * x @ x.mT @ x @ x.mT @ x
+        cube = x @ x.mT @ x if shape[1] < shape[2] else x @ (x.mT @ x)
+        x = 3.4445 * x - 4.775 * cube + 2.0315 * (x @ x.mT @ cube if shape[1] < shape[2] else cube @ (x.mT @ x))
     assert (orthogonalised(matrices) - x).norm() <= 1e-3 * x.norm()
 
 
