@@ -4,26 +4,25 @@ import os
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Iterator
 from pathlib import Path
 
 from benchmarks.measuring import Row
 from benchmarks.orchestration import project_environment, shares, timed_trials
+from benchmarks.turns import UNBROKEN, Side, run_in_turns
 
 
-def time_repro(project: Path, **environment: str) -> float:
+def start_repro(project: Path, **environment: str) -> subprocess.Popen:
     path = {"PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])}
-    command, start = [sys.executable, "-m", "dvc", "repro"], time.perf_counter()
-    subprocess.run(command, cwd=project, env=project_environment() | path | environment, check=True, stdout=sys.stderr)
-    return time.perf_counter() - start
+    command = [sys.executable, "-m", "dvc", "repro"]
+    return subprocess.Popen(command, cwd=project, env=project_environment() | path | environment, stdout=sys.stderr)
 
 
 def default_study() -> Iterator[Row]:
     with tempfile.TemporaryDirectory() as project:
         subprocess.run([sys.executable, "-m", "capsmodels", "init", project], check=True, stdout=sys.stderr)
-        minutes = time_repro(Path(project)) / 60
+        run_in_turns([alone := Side(lambda: start_repro(Path(project)), UNBROKEN)])
         by_model = shares(timed_trials(Path(project)))
     for model, parts in by_model.items():
         yield Row(f"Share of a `{model}` trial outside the model", "", "%", [100 * parts["outside"]], [])
-    yield Row("The default `dvc repro`", "", "min", [minutes], [])
+    yield Row("The default `dvc repro`", "", "min", [alone.seconds() / 60], [])

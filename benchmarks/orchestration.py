@@ -6,30 +6,24 @@ quiet machine.
 
 import argparse
 import json
-import multiprocessing
 import os
 import statistics
 import subprocess
 import sys
 import tempfile
-import time
-from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
 
+from benchmarks.turns import UNBROKEN, Side, run_in_turns
 from pipeline import paths
-from pipeline.data.prepared import load_prepared
 from pipeline.data.preparing import prepare
 from pipeline.data.settings import DataSettings
 from pipeline.datasets import load_source
 from pipeline.store.folders import TrialStore
-from pipeline.tasks import TaskSettings
-from pipeline.training.settings import Recipe
-from pipeline.training.step import tune_process
-from pipeline.training.trainer import Trainer
 
 WIDTH, TIMED_EPOCHS = 2, 6
 REAL_MODEL = "orthcaps_s"
@@ -54,21 +48,21 @@ def project_environment() -> dict[str, str]:
     return ours | {"PYTHONPATH": str(Path(__file__).parents[1])}
 
 
-def sweep(prepared: Path, variants: dict[str, Any], seeds: int, epochs: int, *axes: str) -> tuple[float, list[Timed]]:
-    """The seconds of the whole command, and its trials."""
+def start_sweep(
+    project: Path, prepared: Path, variants: dict[str, Any], seeds: int, epochs: int, *axes: str
+) -> subprocess.Popen:
     train = {"seeds": list(range(seeds)), "recipe": {"precision": "float32"}, "variants": variants}
+    (project / paths.PARAMS).write_text(json.dumps({"train": train, "execution": {"max_concurrent": WIDTH}}))
     command = [sys.executable, "-m", "pipeline.sweep", "--variant", next(iter(variants)), "--prepared", str(prepared)]
+    command += [f"recipe.epochs={epochs}", *axes]
+    return subprocess.Popen(command, cwd=project, env=project_environment(), stdout=subprocess.DEVNULL)
+
+
+def sweep(*arguments: Any) -> tuple[float, list[Timed]]:
+    """The seconds of the whole command, and its trials."""
     with tempfile.TemporaryDirectory() as project:
-        Path(project, paths.PARAMS).write_text(json.dumps({"train": train, "execution": {"max_concurrent": WIDTH}}))
-        started = time.perf_counter()
-        subprocess.run(
-            [*command, f"recipe.epochs={epochs}", *axes],
-            cwd=project,
-            env=project_environment(),
-            check=True,
-            stdout=subprocess.DEVNULL,
-        )
-        return time.perf_counter() - started, timed_trials(Path(project))
+        run_in_turns([alone := Side(partial(start_sweep, Path(project), *arguments), UNBROKEN)])
+        return alone.seconds(), timed_trials(Path(project))
 
 
 def timed_trials(project: Path) -> list[Timed]:
@@ -82,47 +76,52 @@ def _timed(store: TrialStore, key: str) -> Timed:
     return Timed(description["trial"]["model"], *period, result["spent"])
 
 
-def train_bare(prepared: Path, seed: int, epochs: int) -> Timed:
-    """The same trial with no Ray, checkpoint or tracking."""
-    tune_process(1)
-    recipe = Recipe(epochs=epochs, precision="float32")
-    trainer = Trainer(REAL_MODEL, {}, recipe, TaskSettings(), seed, load_prepared(prepared), torch.device("cpu"))
-    started = time.time()
-    while not trainer.finished:
-        trainer.run_epoch()
-    return Timed(REAL_MODEL, started, time.time(), dict(trainer.spent))
+def start_bare(output: Path, prepared: Path, trials: int, epochs: int, width: int = WIDTH) -> subprocess.Popen:
+    command = [sys.executable, "-m", "benchmarks.bare_trials", *map(str, (prepared, REAL_MODEL, trials, epochs, width))]
+    with output.open("w") as file:
+        return subprocess.Popen(command, env=project_environment(), stdout=file)
+
+
+def bare_trials(output: Path) -> list[Timed]:
+    return [Timed(REAL_MODEL, *each) for each in json.loads(output.read_text())]
 
 
 def epochs_lasting(seconds: float, prepared: Path) -> int:
     """Timed on a second trial, which has nothing to compile or import."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        _, timed = pool.map(train_bare, [prepared] * 2, range(2), (1, TIMED_EPOCHS))
-    return max(1, round(seconds * TIMED_EPOCHS / _span([timed])))
+    output = prepared.with_name("timing.json")
+    run_in_turns([Side(partial(start_bare, output, prepared, 2, TIMED_EPOCHS, width=1), UNBROKEN)])
+    return max(1, round(seconds * TIMED_EPOCHS / _span(bare_trials(output)[1:])))
+
+
+def _period(timed: list[Timed]) -> tuple[float, float]:
+    return min(trial.start for trial in timed), max(trial.end for trial in timed)
 
 
 def _span(timed: list[Timed]) -> float:
-    return max(trial.end for trial in timed) - min(trial.start for trial in timed)
+    start, end = _period(timed)
+    return end - start
 
 
 def _core_seconds(timed: list[Timed]) -> float:
     return sum(trial.spent["core_seconds"] for trial in timed)
 
 
-def measure_throughput(prepared: Path, trials: int, epochs: int) -> tuple[dict[str, float], list[Timed]]:
-    started = time.perf_counter()
-    with ProcessPoolExecutor(WIDTH, multiprocessing.get_context("spawn")) as pool:
-        bare = list(pool.map(train_bare, [prepared] * trials, range(trials), [epochs] * trials))
-    bare_seconds = time.perf_counter() - started
-    seconds, timed = sweep(prepared, {REAL_MODEL: {}}, trials, epochs)
-    figures = {
-        "bare_seconds": bare_seconds,
-        "sweep_seconds": seconds,
-        "ratio_with_start_up": bare_seconds / seconds,
-        "ratio_first_to_last_trial": _span(bare) / _span(timed),
-        # The trials do the same work, so a ratio off 1 is the machine's drift, or what Ray does to the caches.
-        "ratio_of_core_seconds": _core_seconds(bare) / _core_seconds(timed),
+def measure_throughput(prepared: Path, trials: int, epochs: int) -> dict[str, float]:
+    with tempfile.TemporaryDirectory() as folder:
+        project, output = Path(folder), Path(folder, "bare.json")
+        bare = Side(partial(start_bare, output, prepared, trials, epochs))
+        swept = Side(partial(start_sweep, project, prepared, {REAL_MODEL: {}}, trials, epochs))
+        run_in_turns([bare, swept])
+        theirs, ours = bare_trials(output), timed_trials(project)
+    return {
+        "bare_seconds": bare.seconds(),
+        "sweep_seconds": swept.seconds(),
+        "ratio_with_start_up": bare.seconds() / swept.seconds(),
+        "ratio_first_to_last_trial": bare.seconds(*_period(theirs)) / swept.seconds(*_period(ours)),
+        "seconds_to_the_first_trial": swept.seconds(until=_period(ours)[0]),
+        # The trials do the same work, so a ratio off 1 is Ray's threads in a worker, and what Ray does to the caches.
+        "ratio_of_core_seconds": _core_seconds(theirs) / _core_seconds(ours),
     }
-    return figures, timed
 
 
 def measure_cost(prepared: Path, trials: int) -> dict[str, float]:
@@ -166,10 +165,10 @@ def main() -> None:
             settings = DataSettings.model_validate({"name": "mnist-5k", "limit": limit})
             prepare(load_source(settings), settings, folder)
         epochs = arguments.epochs or epochs_lasting(60, real)
-        sweep_figures, timed = measure_throughput(real, arguments.trials, epochs)
+        sweep_figures = measure_throughput(real, arguments.trials, epochs)
         show(f"Throughput, {arguments.trials} trials of {epochs} epochs", sweep_figures)
-        # The quickest step, and the largest checkpoint.
-        by_model = shares(timed + sweep(real, {"cnn": {}}, 1, 3, "model=cnn,capsnet")[1])
+        # The others have the quickest step, and the largest checkpoint.
+        by_model = shares(sweep(real, {"cnn": {}}, 1, 3, f"model={REAL_MODEL},cnn,capsnet")[1])
         for model, figures in by_model.items():
             show(f"Shares of a trial of {model}", figures)
         costs = {}

@@ -11,12 +11,14 @@ import subprocess
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from benchmarks.against_commit import unpack_commit
-from benchmarks.default_study import time_repro
+from benchmarks.default_study import start_repro
 from benchmarks.orchestration import project_environment, timed_trials
+from benchmarks.turns import Side, run_in_turns
 from pipeline import paths
 from pipeline.settings.reading import read_yaml
 from pipeline.study.plan import plan_study
@@ -102,15 +104,17 @@ def measure_evaluation(project: Path, trials: int) -> str:
 
 def measure_repro(scratch: Path, commit: str) -> str:
     """Both sides are committed code in a new folder, and each compiles its own kernels."""
-    params, seconds = subprocess.check_output(["git", "show", f"{commit}:{paths.PARAMS}"], cwd=ROOT), []
-    for side, revision in enumerate(("HEAD", commit)):
-        (project := scratch / str(side)).mkdir()
+    params, sides = subprocess.check_output(["git", "show", f"{commit}:{paths.PARAMS}"], cwd=ROOT), list[Side]()
+    for revision, turn_seconds in (("HEAD", 2), (commit, 3)):
+        (project := scratch / str(len(sides))).mkdir()
         unpack_commit(revision, project)
         subprocess.run(["git", "init", "--quiet", project], check=True)
         (project / paths.PARAMS).write_bytes(params)
-        own = {"PYTHONPATH": str(project), "XDG_CACHE_HOME": str(scratch / f"cache-{side}")}
-        seconds.append(time_repro(project, **own))
-    return f"`dvc repro` took {seconds[0]:.0f} s, and {seconds[1]:.0f} s at {commit}: {seconds[1] / seconds[0]:.2f}×"
+        own = {"PYTHONPATH": str(project), "XDG_CACHE_HOME": f"{project}-cache"}
+        sides.append(Side(partial(start_repro, project, **own), turn_seconds))
+    run_in_turns(sides)
+    ours, theirs = (side.seconds() for side in sides)
+    return f"`dvc repro` took {ours:.0f} s, and {theirs:.0f} s at {commit}: {theirs / ours:.2f}×"
 
 
 def main() -> None:

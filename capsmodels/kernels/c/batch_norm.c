@@ -8,7 +8,7 @@
 /* This thread's lanes `v` of its strips. */
 #define EACH_COLUMN \
     PRAGMA(omp for schedule(static)) FOR(strip, parts(size, STRIP * period * LANES)) FOR(v, period)
-#define EACH_LANE                                                                                                 \
+#define DOWN_COLUMN                                                                                               \
     for (long at = (strip * STRIP * period + v) * LANES, end = least(size, (strip + 1) * STRIP * period * LANES); \
          at < end; at += period * LANES)
 
@@ -56,14 +56,14 @@ int forward(const stored *x, const float *gain, const float *bias, stored *out, 
         const long own = omp_get_thread_num() * period;
         EACH_COLUMN {
             lane sum = ZERO;
-            EACH_LANE sum += read_lane(x + at, size - at);
+            DOWN_COLUMN sum += read_lane(x + at, size - at);
             sums[0][own + v] += sum;
         }
         PRAGMA(omp single) FOR(c, channels)
             repeat(means, c, channels, moments[c] = channel_total(sums[0], c, channels, threads) / rows);
         EACH_COLUMN {
             lane square = ZERO, mean = means[v];
-            EACH_LANE {
+            DOWN_COLUMN {
                 lane difference = centred(x + at, size - at, mean);
                 square += difference * difference;
             }
@@ -75,7 +75,7 @@ int forward(const stored *x, const float *gain, const float *bias, stored *out, 
         }
         EACH_COLUMN {
             const lane mean = means[v], scale = scales[v], shift = shifts[v];
-            EACH_LANE
+            DOWN_COLUMN
                 write_lane(out + at, size - at, at_least(centred(x + at, size - at, mean) * scale + shift, floor));
         }
     }
@@ -99,7 +99,7 @@ int backward(const stored *x, const float *gain, const float *bias, const float 
         const long own = omp_get_thread_num() * period;
         EACH_COLUMN {
             lane sum = ZERO, product = ZERO, mean = means[v], scale = scales[v], shift = shifts[v];
-            EACH_LANE {
+            DOWN_COLUMN {
                 lane difference = centred(x + at, size - at, mean);
                 lane passed = pick(difference * scale + shift <= floor, ZERO, read_lane(grad + at, size - at));
                 sum += passed, product += passed * difference;
@@ -116,7 +116,7 @@ int backward(const stored *x, const float *gain, const float *bias, const float 
         EACH_COLUMN {
             const lane mean = means[v], scale = scales[v], shift = shifts[v];
             const lane mean_grad = mean_grads[v], slope = slopes[v];
-            EACH_LANE {
+            DOWN_COLUMN {
                 lane difference = centred(x + at, size - at, mean);
                 lane passed = pick(difference * scale + shift <= floor, ZERO, read_lane(grad + at, size - at));
                 write_lane(grad_x + at, size - at, scale * (passed - mean_grad - difference * slope));

@@ -10,6 +10,7 @@ import torch
 
 import capsmodels
 from capsmodels import kernels, ops
+from capsmodels.kernels.choice import matrix_products
 from capsmodels.layers import ClassCapsules, SeparableCapsules
 from capsmodels.layers.convolution import conv_stack
 from tests.support.tensors import assert_equals
@@ -170,6 +171,19 @@ def test_an_unusable_cache_costs_only_a_compilation(tmp_path):
         "fast": True,
         "length": pytest.approx(25 / 26),
     }
+
+
+@pytest.mark.parametrize("stack", [1, 2])
+@pytest.mark.parametrize("learns", [False, True])
+def test_large_matrix_products_and_their_gradients_are_torchs(stack, learns):
+    torch.manual_seed(0)
+    square, wide = torch.randn(stack, 257, 257, requires_grad=learns), torch.randn(stack, 257, 4099) / 64
+    for left, right in ((square, wide), (wide, wide.mT)):
+        product = matrix_products(left, right)
+        torch.testing.assert_close(product, (left.double() @ right.double()).float())
+    if learns:
+        (found,) = torch.autograd.grad(matrix_products(square, wide).sum(), square)
+        torch.testing.assert_close(found, wide.sum(2)[:, None].expand_as(square))
 
 
 def test_functional_transforms_see_through():

@@ -10,6 +10,7 @@ from tests.support.puppets import TRAIN, puppet_params, strings
 
 pytestmark = pytest.mark.slow
 
+TRAIN_ALL = ("python", "-m", "stages.train_all")
 EVALUATE = ("python", "-m", "stages.evaluate")
 STALLING_QUESTION = """
 import os, time
@@ -27,12 +28,52 @@ def measure(subject, settings):
 """
 
 
-def test_a_killed_evaluation_keeps_its_answers_and_goes_on(project):
-    (project.root / "plugins/stalling.py").write_text(STALLING_QUESTION)
+def write_study(project, question=STALLING_QUESTION):
+    (project.root / "plugins/stalling.py").write_text(question)
     off = {name: {"enabled": False} for name in built_in_questions().keys() - {"accuracy", "cost"}}
     params = puppet_params(seeds=5, evaluate=off)
     params["train"]["recipe"]["epochs"] = 1
     project.write_params(params)
+
+
+def starts_of_ray(project):
+    logs = project.root.glob(".trials/logs/*.log")
+    return {log.stem: count for log in logs if (count := log.read_text().count("Started a local Ray instance"))}
+
+
+def test_the_ray_that_trained_the_study_measures_it(project):
+    write_study(project)
+    assert "Evaluated 5/5" in project.run(*TRAIN_ALL)
+    project.run(*TRAIN)
+    assert "15 measurements, 10 already made, 5 to make" in project.run(*EVALUATE)
+    assert starts_of_ray(project) == {"train_all": 1}
+    (group,) = read_evaluation(project.root / "outputs/evaluation").variants
+    assert group.values("stalling", "seed") == [0, 1, 2, 3, 4]
+    assert group.values("stalling", "on_ray") == [1] * 5
+
+
+def test_a_faulty_question_fails_the_evaluation_and_not_the_training(project):
+    write_study(project, STALLING_QUESTION.replace('"seed": subject.seed', '"seed": 1 / 0'))
+    output = project.run(*TRAIN_ALL)
+    assert "A measurement failed" in output and "Traceback" not in output
+    assert "5 already finished" in project.run(*TRAIN)
+    assert "ZeroDivisionError" in project.run(*EVALUATE, succeeds=False)
+
+
+def test_ctrl_c_while_the_trained_study_is_measured_ends_the_stage_and_its_ray(project):
+    write_study(project)
+    (strings(project) / "stall").touch()
+    command = project.start(*TRAIN_ALL)
+    command.wait_for(lambda: list(strings(project).glob("stalled-*")), "a measurement stalls")
+    command.signal_group(signal.SIGINT)
+    output = command.finish(succeeds=False)
+    assert "Interrupted." in output and "A measurement failed" not in output
+    wait_until(lambda: not project.processes(), "Ray's processes end", patience=120)
+    assert "5 already finished" in project.run(*TRAIN)
+
+
+def test_a_killed_evaluation_keeps_its_answers_and_goes_on(project):
+    write_study(project)
     project.run(*TRAIN)
     (strings(project) / "stall").touch()
     command = project.start(*EVALUATE)
