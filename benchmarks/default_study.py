@@ -9,13 +9,13 @@ from pathlib import Path
 
 from benchmarks.measuring import Row
 from benchmarks.orchestration import project_environment, shares, timed_trials
-from benchmarks.turns import UNBROKEN, Side, run_in_turns
+from benchmarks.turns import UNBROKEN, Side, run_in_turns, start_command
 
 
 def start_repro(project: Path, **environment: str) -> subprocess.Popen:
     path = {"PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])}
     command = [sys.executable, "-m", "dvc", "repro"]
-    return subprocess.Popen(command, cwd=project, env=project_environment() | path | environment, stdout=sys.stderr)
+    return start_command(command, cwd=project, env=project_environment() | path | environment, stdout=sys.stderr)
 
 
 def default_study() -> Iterator[Row]:

@@ -18,7 +18,7 @@ from typing import Any
 
 import torch
 
-from benchmarks.turns import UNBROKEN, Side, run_in_turns
+from benchmarks.turns import UNBROKEN, Side, run_in_turns, start_command
 from pipeline import paths
 from pipeline.data.preparing import prepare
 from pipeline.data.settings import DataSettings
@@ -55,7 +55,7 @@ def start_sweep(
     (project / paths.PARAMS).write_text(json.dumps({"train": train, "execution": {"max_concurrent": WIDTH}}))
     command = [sys.executable, "-m", "pipeline.sweep", "--variant", next(iter(variants)), "--prepared", str(prepared)]
     command += [f"recipe.epochs={epochs}", *axes]
-    return subprocess.Popen(command, cwd=project, env=project_environment(), stdout=subprocess.DEVNULL)
+    return start_command(command, cwd=project, env=project_environment(), stdout=subprocess.DEVNULL)
 
 
 def sweep(*arguments: Any) -> tuple[float, list[Timed]]:
@@ -79,7 +79,7 @@ def _timed(store: TrialStore, key: str) -> Timed:
 def start_bare(output: Path, prepared: Path, trials: int, epochs: int, width: int = WIDTH) -> subprocess.Popen:
     command = [sys.executable, "-m", "benchmarks.bare_trials", *map(str, (prepared, REAL_MODEL, trials, epochs, width))]
     with output.open("w") as file:
-        return subprocess.Popen(command, env=project_environment(), stdout=file)
+        return start_command(command, env=project_environment(), stdout=file)
 
 
 def bare_trials(output: Path) -> list[Timed]:

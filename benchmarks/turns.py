@@ -8,15 +8,18 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 
 import psutil
 
 UNBROKEN = 1e7  # seconds of a turn, for a command that runs alone
+# In a shared process group, one side's exits would make the kernel hang up on the side that is stopped.
+start_command = partial(subprocess.Popen, start_new_session=True)
 
 
 @dataclass
 class Side:
-    start: Callable[[], subprocess.Popen]
+    start: Callable[[], subprocess.Popen]  # by way of `start_command`
     turn_seconds: float = 2  # Longer for a slower side, so that both end at about the same time.
     turns: list[tuple[float, float]] = field(default_factory=list)  # in seconds since 1970
 
@@ -43,8 +46,8 @@ def run_in_turns(sides: Sequence[Side]) -> None:
                     stopped[number] = _stop(psutil.Process(commands[number].pid))
                 side.turns.append((started, time.time()))
     finally:
-        for processes in stopped.values():
-            _signal(processes, psutil.Process.kill)
+        for command in (each for each in commands.values() if each.poll() is None):
+            _signal(_stop(psutil.Process(command.pid)), psutil.Process.kill)
 
 
 def _stop(root: psutil.Process) -> list[psutil.Process]:

@@ -20,6 +20,8 @@ def write_pages() -> None:
     write_atomically(RESULTS, results_page(STUDIES, claims.studies).encode())
     print(f"Wrote {RESULTS}")
     if claims.text:
+        for earlier in (CLAIMS.parent / PICTURES).glob("*.svg"):
+            earlier.unlink()
         with styled():
             for chart in claims.charts:
                 write_svg(CLAIMS.parent / PICTURES, chart)
