@@ -43,7 +43,7 @@ def train_on_ray(driver: Driver, queue: TrialQueue, scratch: Path) -> None:
     os.environ["TUNE_MAX_PENDING_TRIALS_PG"] = str(packer.at_once)
     here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
     lasting = ray.remote(num_cpus=0, max_restarts=-1, max_task_retries=-1)(StoreWriter)
-    writer: Any = lasting.options(scheduling_strategy=here).remote(driver.store.root, scratch)
+    writer = lasting.options(scheduling_strategy=here).remote(driver.store.root, scratch)
     events = TuneEvents(driver, queue, writer, packer)
     # One object a fold, which Ray sends once to each node. Without the test split, no trial can be chosen by it.
     shared = {fold: ray.put(data.fold(fold).without("test")) for fold in data.fold_numbers}
@@ -71,7 +71,6 @@ def train_on_ray(driver: Driver, queue: TrialQueue, scratch: Path) -> None:
         if isinstance(error.__context__, UserError | OSError):
             raise error.__context__ from None
         raise
-    ray.kill(writer)  # Tune keeps its handle for as long as Ray runs.
     if events.losses:
         wait_for_lost_nodes()
 
