@@ -5,7 +5,7 @@ import pytest
 
 from pipeline.evaluation.questions import built_in_questions
 from pipeline.evaluation.results import read_evaluation
-from tests.support.project import wait_until
+from tests.support.project import PATIENCE, wait_until
 from tests.support.puppets import TRAIN, puppet_params, strings
 
 pytestmark = pytest.mark.slow
@@ -54,10 +54,11 @@ def test_the_ray_that_trained_the_study_measures_it(project):
 
 def test_a_faulty_question_fails_the_evaluation_and_not_the_training(project):
     write_study(project, STALLING_QUESTION.replace('"seed": subject.seed', '"seed": 1 / 0'))
-    output = project.run(*TRAIN_ALL)
-    assert "A measurement failed" in output and "Traceback" not in output
+    assert "A measurement failed" in project.run(*TRAIN_ALL)
     assert "5 already finished" in project.run(*TRAIN)
-    assert "ZeroDivisionError" in project.run(*EVALUATE, succeeds=False)
+    command = project.start(*EVALUATE)  # A fault in code is the one kind that shows a traceback.
+    assert command.process.wait(PATIENCE) == 1
+    assert "ZeroDivisionError" in command.output and "This happened in evaluate.stalling" in command.output
 
 
 def test_ctrl_c_while_the_trained_study_is_measured_ends_the_stage_and_its_ray(project):
