@@ -1,5 +1,6 @@
 """Join a Ray cluster or start a private one, and send it the code."""
 
+import gc
 import os
 import re
 import secrets
@@ -105,12 +106,24 @@ def _embedded_ray(scratch: Path, runtime_env: dict[str, Any]) -> Iterator[None]:
         yield
     finally:
         started = set(psutil.Process().children(recursive=True)) - others
-        ray.shutdown()
+        _leave_ray()
         # Ray leaves its workers to notice that it has gone, and knows nothing of a start that was interrupted.
         for process in started:
             with suppress(psutil.NoSuchProcess):
                 process.kill()
         psutil.wait_procs([process for process in started if _is_alive(process)], timeout=1)
+
+
+def _leave_ray() -> None:
+    """Ray ends the process, with code 1 and no message, if one of its references is freed halfway through a shutdown.
+
+    Tune leaves references in cycles, and MLflow's thread can start a collection at any moment.
+    """
+    gc.freeze()
+    try:
+        ray.shutdown()
+    finally:
+        gc.unfreeze()
 
 
 def _is_alive(process: psutil.Process) -> bool:
@@ -134,7 +147,7 @@ def joined_ray(address: str, runtime_env: dict[str, Any]) -> Iterator[None]:
         ray.init(address=address, runtime_env=runtime_env)
         yield
     finally:
-        ray.shutdown()
+        _leave_ray()
 
 
 def _problem(address: str) -> str | None:

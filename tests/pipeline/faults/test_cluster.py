@@ -20,6 +20,29 @@ from tests.support.ray_cluster import ADDRESS, HEAD, WORKER, RayCluster
 
 pytestmark = pytest.mark.slow
 
+# MLflow's thread can start a collection between any two lines. Here one starts at every line of Ray's shutdown.
+LEAVE_AMID_COLLECTIONS = """
+import gc, sys
+from pipeline.cluster.settings import ExecutionSettings, set_ray_switches
+set_ray_switches(settings := ExecutionSettings())
+import ray
+from pipeline.cluster.connection import connected
+
+def collect_one(frame, event, argument):
+    if frame.f_code.co_name == "shutdown" and frame.f_globals["__name__"] == "ray._private.worker":
+        cycles.pop()
+        gc.collect()
+        return collect_one
+
+with connected(settings):
+    cycles = [[ray.put(number)] for number in range(100)]
+    for cycle in cycles:
+        cycle.append(cycle)
+    sys.settrace(collect_one)
+sys.settrace(None)
+print(100 - len(cycles), gc.get_freeze_count())
+"""
+
 
 @pytest.fixture
 def cluster(project):
@@ -51,6 +74,14 @@ def test_losing_a_node_that_cannot_see_the_project_changes_nothing(project, clus
     assert f"started on {WORKER}" in logs and f"resumed on {HEAD}" in logs
     token = cluster.token.encode()
     assert [path for path in project.root.rglob("*") if path.is_file() and token in path.read_bytes()] == []
+
+
+@pytest.mark.parametrize("embedded", [True, False])
+def test_a_garbage_collection_while_leaving_ray_does_not_end_the_command(project, cluster, embedded):
+    if not embedded:
+        cluster.start_head("--num-cpus=1", "--include-dashboard=false")
+    collections, frozen = map(int, project.run("python", "-c", LEAVE_AMID_COLLECTIONS).splitlines()[-1].split())
+    assert collections > 10 and frozen == 0
 
 
 def test_a_submitted_job_waits_for_a_gpu_node_and_packs_two_trials_on_its_card(project, cluster):
