@@ -9,7 +9,7 @@ from pathlib import Path
 
 from benchmarks.measuring import Row
 from benchmarks.orchestration import project_environment, shares, timed_trials
-from benchmarks.turns import UNBROKEN, Side, run_in_turns, start_command
+from benchmarks.turns import run_alone, start_command
 
 
 def start_repro(project: Path, **environment: str) -> subprocess.Popen:
@@ -21,8 +21,8 @@ def start_repro(project: Path, **environment: str) -> subprocess.Popen:
 def default_study() -> Iterator[Row]:
     with tempfile.TemporaryDirectory() as project:
         subprocess.run([sys.executable, "-m", "capsmodels", "init", project], check=True, stdout=sys.stderr)
-        run_in_turns([alone := Side(lambda: start_repro(Path(project)), UNBROKEN)])
+        seconds = run_alone(lambda: start_repro(Path(project)))
         by_model = shares(timed_trials(Path(project)))
     for model, parts in by_model.items():
         yield Row(f"Share of a `{model}` trial outside the model", "", "%", [100 * parts["outside"]], [])
-    yield Row("The default `dvc repro`", "", "min", [alone.seconds() / 60], [])
+    yield Row("The default `dvc repro`", "", "min", [seconds / 60], [])

@@ -18,7 +18,7 @@ from typing import Any
 
 import torch
 
-from benchmarks.turns import UNBROKEN, Side, run_in_turns, start_command
+from benchmarks.turns import Side, run_alone, run_in_turns, start_command
 from pipeline import paths
 from pipeline.data.preparing import prepare
 from pipeline.data.settings import DataSettings
@@ -61,8 +61,7 @@ def start_sweep(
 def sweep(*arguments: Any) -> tuple[float, list[Timed]]:
     """The seconds of the whole command, and its trials."""
     with tempfile.TemporaryDirectory() as project:
-        run_in_turns([alone := Side(partial(start_sweep, Path(project), *arguments), UNBROKEN)])
-        return alone.seconds(), timed_trials(Path(project))
+        return run_alone(partial(start_sweep, Path(project), *arguments)), timed_trials(Path(project))
 
 
 def timed_trials(project: Path) -> list[Timed]:
@@ -89,15 +88,15 @@ def bare_trials(output: Path) -> list[Timed]:
 def epochs_lasting(seconds: float, prepared: Path) -> int:
     """Timed on a second trial, which has nothing to compile or import."""
     output = prepared.with_name("timing.json")
-    run_in_turns([Side(partial(start_bare, output, prepared, 2, TIMED_EPOCHS, width=1), UNBROKEN)])
-    return max(1, round(seconds * TIMED_EPOCHS / _span(bare_trials(output)[1:])))
+    run_alone(partial(start_bare, output, prepared, 2, TIMED_EPOCHS, width=1))
+    return max(1, round(seconds * TIMED_EPOCHS / span(bare_trials(output)[1:])))
 
 
 def _period(timed: list[Timed]) -> tuple[float, float]:
     return min(trial.start for trial in timed), max(trial.end for trial in timed)
 
 
-def _span(timed: list[Timed]) -> float:
+def span(timed: list[Timed]) -> float:
     start, end = _period(timed)
     return end - start
 
@@ -128,7 +127,7 @@ def measure_cost(prepared: Path, trials: int) -> dict[str, float]:
     seconds, timed = sweep(prepared, TRIVIAL_VARIANT, trials, 1)
     return {
         "seconds_a_trial_with_start_up": seconds / trials,
-        "seconds_a_trial_first_to_last": _span(timed) / trials,
+        "seconds_a_trial_first_to_last": span(timed) / trials,
     }
 
 

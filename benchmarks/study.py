@@ -17,7 +17,7 @@ from typing import Any
 
 from benchmarks.against_commit import unpack_commit
 from benchmarks.default_study import start_repro
-from benchmarks.orchestration import project_environment, timed_trials
+from benchmarks.orchestration import project_environment, span, timed_trials
 from benchmarks.turns import Side, run_in_turns
 from pipeline import paths
 from pipeline.settings.reading import read_yaml
@@ -82,9 +82,8 @@ def measure_slots(project: Path) -> str:
     run_stage(project, "prepare", params)
     run_stage(project, "train_all", params, RAY_OVERRIDE_RESOURCES=json.dumps({"CPU": SLOTS}))
     trials = timed_trials(project)
-    span = max(trial.end for trial in trials) - min(trial.start for trial in trials)
-    busy = sum(trial.end - trial.start for trial in trials) / SLOTS / span
-    return f"{len(trials)} trials in {span:.0f} s: {SLOTS} slots were busy {busy:.0%} of the time"
+    busy = sum(trial.end - trial.start for trial in trials) / SLOTS / span(trials)
+    return f"{len(trials)} trials in {span(trials):.0f} s: {SLOTS} slots were busy {busy:.0%} of the time"
 
 
 def measure_evaluation(project: Path, trials: int) -> str:

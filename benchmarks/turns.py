@@ -12,7 +12,6 @@ from functools import partial
 
 import psutil
 
-UNBROKEN = 1e7  # seconds of a turn, for a command that runs alone
 # In a shared process group, one side's exits would make the kernel hang up on the side that is stopped.
 start_command = partial(subprocess.Popen, start_new_session=True)
 
@@ -20,7 +19,7 @@ start_command = partial(subprocess.Popen, start_new_session=True)
 @dataclass
 class Side:
     start: Callable[[], subprocess.Popen]  # by way of `start_command`
-    turn_seconds: float = 2  # Longer for a slower side, so that both end at about the same time.
+    turn_seconds: float | None = 2  # Longer for a slower side, so that both end at about the same time.
     turns: list[tuple[float, float]] = field(default_factory=list)  # in seconds since 1970
 
     def seconds(self, since: float = 0, until: float = float("inf")) -> float:
@@ -48,6 +47,12 @@ def run_in_turns(sides: Sequence[Side]) -> None:
     finally:
         for command in (each for each in commands.values() if each.poll() is None):
             _signal(_stop(psutil.Process(command.pid)), psutil.Process.kill)
+
+
+def run_alone(start: Callable[[], subprocess.Popen]) -> float:
+    """In one unbroken turn. Returns its seconds."""
+    run_in_turns([side := Side(start, turn_seconds=None)])
+    return side.seconds()
 
 
 def _stop(root: psutil.Process) -> list[psutil.Process]:
