@@ -17,6 +17,11 @@ RESULTS = Path("results")
 FINISHED = RESULTS / "studies"
 
 
+def exported(stage: str, trained: Path = TRAINED, ablated: Path = ABLATIONS) -> Path:
+    """Where `train` or `ablate@NAME` leaves its trials."""
+    return trained if stage == "train" else ablated / stage.partition("@")[2]
+
+
 def project_root() -> Path:
     return Path(os.environ.get("DVC_ROOT") or Path.cwd()).resolve()
 

@@ -9,13 +9,12 @@ from pipeline.data.preparing import prepare
 from pipeline.data.settings import DataSettings
 from pipeline.data.watching import watch
 from pipeline.datasets import load_source
-from pipeline.paths import PARAMS, PREPARED
-from pipeline.settings.reading import read_yaml
-from pipeline.settings.validation import validate
+from pipeline.paths import PREPARED
+from pipeline.settings.validation import load_section
 
 
 def main() -> None:
-    settings = validate(DataSettings, read_yaml(PARAMS).get("data") or {}, f"{PARAMS}: data")
+    settings = load_section(DataSettings, "data")
     source = load_source(settings)
     data = prepare(source, settings, PREPARED)
     print_counts(data)

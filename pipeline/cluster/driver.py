@@ -88,8 +88,7 @@ class Driver:
     progress: Progress
     interruption: Interruption
     provenance: dict[str, str]
-    connection: ExitStack  # to Ray. It outlasts the trials, so that their measurements need no second one.
-    is_connected: bool = False
+    connection: ExitStack | None = None  # to Ray. It outlasts the trials, so that measuring them needs no second one.
     failures: dict[str, str] = field(default_factory=dict)  # by key
     elsewhere: list[Trial] = field(default_factory=list)  # those that another run is training
     saved_epochs: dict[str, int] = field(default_factory=dict)  # of the trials that are admitted and have not ended
@@ -111,7 +110,7 @@ class Driver:
         if self._claim_first(queue):
             self.tracker.check_destination()
             with self.progress.showing(queue.total):
-                self._disconnect()
+                self.disconnect()
                 scratch = self._connect()
                 from pipeline.cluster.scheduler import train_on_ray
 
@@ -123,7 +122,7 @@ class Driver:
         """Those that any worker can make, if they are enough to be worth Ray's workers."""
         anywhere = [job for job in jobs if not (job.timed or job.reads_files)]
         if len({job.trial_key for job in anywhere}) > (0 if cluster_address(self.settings) else MOST_WITHOUT_RAY):
-            if not self.is_connected:
+            if not self.connection:
                 self._connect()
             from pipeline.cluster.measurements import measure_on_ray
 
@@ -132,7 +131,7 @@ class Driver:
     def measure(self, jobs: list[Measurement], device_setting: str, own_device: torch.device) -> None:
         """Timings come last, in this process: nothing else of ours then runs, and all are of one machine."""
         self.measure_side_by_side(jobs, device_setting)
-        self._disconnect()
+        self.disconnect()
         for timed in (False, True):
             while left := [job for job in jobs if job.timed == timed and not self.answer(job)]:
                 queue = MeasurementQueue(self, left)
@@ -193,6 +192,11 @@ class Driver:
             heading = f"{len(self.failures)} trial(s) of {self.progress.stage} failed. A rerun repeats only these:"
             raise UserError("\n  ".join([heading, *lines]))
 
+    def disconnect(self) -> None:
+        if connection := self.connection:
+            self.connection = None
+            connection.close()
+
     def _claim_first(self, queue: TrialQueue) -> bool:
         """Lock the next trial that needs training, and leave it at the front of the queue."""
         while trial := queue.next_trial():
@@ -209,7 +213,7 @@ class Driver:
 
     def _wait_for(self, keys: list[str], kind: str) -> None:
         if keys:
-            self._disconnect()
+            self.disconnect()
             self.progress.notify(f"Another run has {len(keys)} of these {kind}. Waiting for it; Ctrl-C gives up.")
         for key in keys:
             while self.store.is_locked(key):
@@ -220,13 +224,10 @@ class Driver:
         set_ray_switches(self.settings)
         from pipeline.cluster.connection import connected
 
-        scratch, self.is_connected = self.connection.enter_context(connected(self.settings)), True
+        self.connection = ExitStack()
+        scratch = self.connection.enter_context(connected(self.settings))
         self.interruption.listen()
         return scratch
-
-    def _disconnect(self) -> None:
-        self.connection.close()
-        self.is_connected = False
 
 
 @contextmanager
@@ -244,8 +245,9 @@ def open_driver(
             progress = Progress(stack.enter_context(noise_to(store.log_path(name))), name)
             refill_store(store, progress.notify)
             tracker = stack.enter_context(Tracker(store, settings.experiment, stages, progress.notify, study))
-            connection = stack.enter_context(ExitStack())
-            yield Driver(data, settings, store, locks, tracker, progress, interruption, provenance, connection)
+            driver = Driver(data, settings, store, locks, tracker, progress, interruption, provenance)
+            stack.callback(driver.disconnect)
+            yield driver
     except OSError as error:
         if error.errno in (errno.ENOSPC, errno.EDQUOT):
             raise store.unwritable(error.strerror) from None

@@ -45,7 +45,7 @@ def run_evaluation(study: Study) -> None:
 
 def evaluate(study: Study, data: PreparedData, trained: Path, ablated: Path, answer: Answering) -> Evaluation:
     def exported(stage: str) -> list[tuple[TrialRecord, Path]]:
-        folder = trained if stage == "train" else ablated / stage.partition("@")[2]
+        folder = paths.exported(stage, trained, ablated)
         return [(record, weights_path(folder, record.key)) for record in read_records(folder)]
 
     on_gpu = _own_device(study.evaluate).type == "cuda"

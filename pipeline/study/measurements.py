@@ -56,9 +56,45 @@ class Agenda:
             self.ablations.append(Ablation(name, ablation.variant, questions, groups))
             self._ask(groups, questions)
 
-    def measurements(self, data: PreparedData, device: str) -> list[Measurement]:
-        """`device` describes the one that timings are made on, and is in their keys alone."""
-        return _measurements(list(self.work.values()), self.study, data, device)
+    def measurements(self, data: PreparedData, device: str | None) -> list[Measurement]:
+        """`device` describes the one that timings are made on, and is in their keys alone. None leaves them out."""
+        study, questions, jobs, checksum = self.study, find_questions(), [], cache(_file_checksum)
+        machine = [device, torch.cpu.get_capabilities().get("cpu_name"), torch.__version__]
+
+        @cache
+        def code_of(model: str, options: str, question: str, timed: bool) -> dict[str, str]:
+            return job_code(model, json.loads(options), study.task.name, [questions[question], measure], timed)
+
+        for item in self.work.values():
+            record = item.trials[0].record
+            if record.training_hash not in (None, data.identity(record.fold).training_hash):
+                raise UserError(
+                    f"{record.name} was trained on other data than {paths.PREPARED} holds. Run `dvc repro`."
+                )
+            if not item.weights.exists() or record.weights_sha256 not in (None, checksum(item.weights)):
+                raise UserError(
+                    f"{item.weights}, of {record.name}, is missing or damaged. Run `dvc repro` to restore it."
+                )
+            for name in sorted(item.questions):
+                question, settings = questions[name], getattr(study.evaluate, name)
+                timed = getattr(question, "TIMED", False)
+                if timed and device is None:
+                    continue
+                files = question.files(settings) if hasattr(question, "files") else []
+                asked: dict[str, Any] = {
+                    "question": name,
+                    "settings": settings.model_dump(mode="json", by_alias=True, exclude={"enabled", "ablations"}),
+                    "task": study.task.model_dump(mode="json"),
+                    "batch_size": study.evaluate.batch_size,
+                    "featured": item.featured,
+                    "seed": record.seed,
+                }
+                code = code_of(record.model, json.dumps(record.options), name, timed)
+                content = [data.identity(record.fold).hash, *(checksum(Path(path)) for path in (item.weights, *files))]
+                key = digest([record.key, asked, code, content, timed and machine], KEY_LENGTH)
+                asked |= {"trial_key": record.key, "trial_name": record.name, "weights": item.weights}
+                jobs.append(Measurement(**asked, fold=record.fold, key=key, timed=timed, reads_files=bool(files)))
+        return jobs
 
     def _enter(self, finished: list[tuple[TrialRecord, Path]]) -> list[Group]:
         groups = defaultdict(list)
@@ -87,47 +123,13 @@ def still_to_make(jobs: list[Measurement], driver: Driver) -> list[Measurement]:
 def measure_ahead(study: Study, trials_of: TrialsOf, driver: Driver) -> None:
     """On the Ray that has trained them, so that `evaluate` need not start another."""
     try:
-        jobs = [job for job in Agenda(study, trials_of).measurements(driver.data, "") if not job.timed]
+        jobs = Agenda(study, trials_of).measurements(driver.data, None)
         driver.measure_side_by_side(still_to_make(jobs, driver), study.evaluate.device)
     except Exception:
         # A faulty question must not keep the trained models from being exported.
         driver.interruption.check()
         traceback.print_exc()  # Into the stage's log.
         driver.progress.notify("A measurement failed. `evaluate` will try it again, and say why if it fails there.")
-
-
-def _measurements(work: list[Work], study: Study, data: PreparedData, device: str) -> list[Measurement]:
-    questions, jobs, checksum = find_questions(), [], cache(_file_checksum)
-    machine = [device, torch.cpu.get_capabilities().get("cpu_name"), torch.__version__]
-
-    @cache
-    def code_of(model: str, options: str, question: str, timed: bool) -> dict[str, str]:
-        return job_code(model, json.loads(options), study.task.name, [questions[question], measure], timed)
-
-    for item in work:
-        record = item.trials[0].record
-        if record.training_hash not in (None, data.identity(record.fold).training_hash):
-            raise UserError(f"{record.name} was trained on other data than {paths.PREPARED} holds. Run `dvc repro`.")
-        if not item.weights.exists() or record.weights_sha256 not in (None, checksum(item.weights)):
-            raise UserError(f"{item.weights}, of {record.name}, is missing or damaged. Run `dvc repro` to restore it.")
-        for name in sorted(item.questions):
-            question, settings = questions[name], getattr(study.evaluate, name)
-            timed = getattr(question, "TIMED", False)
-            files = question.files(settings) if hasattr(question, "files") else []
-            asked: dict[str, Any] = {
-                "question": name,
-                "settings": settings.model_dump(mode="json", by_alias=True, exclude={"enabled", "ablations"}),
-                "task": study.task.model_dump(mode="json"),
-                "batch_size": study.evaluate.batch_size,
-                "featured": item.featured,
-                "seed": record.seed,
-            }
-            code = code_of(record.model, json.dumps(record.options), name, timed)
-            content = [data.identity(record.fold).hash, *(checksum(Path(path)) for path in (item.weights, *files))]
-            key = digest([record.key, asked, code, content, timed and machine], KEY_LENGTH)
-            asked |= {"trial_key": record.key, "trial_name": record.name, "weights": item.weights, "fold": record.fold}
-            jobs.append(Measurement(**asked, key=key, timed=timed, reads_files=bool(files)))
-    return jobs
 
 
 def _file_checksum(path: Path) -> str:

@@ -38,9 +38,8 @@ def run_stage(study: Study, stage: str | None) -> None:
         if "train" in stages:
             _offer_best_models([trial for trial in trials if trial.stage == "train"], study, driver)
         if stage:
-            output = paths.TRAINED if stage == "train" else paths.ABLATIONS / stage.partition("@")[2]
-            driver.progress.console.print(ranking(export_trials(trials, driver.store, output)))
-        elif driver.is_connected:
+            driver.progress.console.print(ranking(export_trials(trials, driver.store, paths.exported(stage))))
+        elif driver.connection:
             measure_ahead(study, lambda name: _in_store(trials, name, driver), driver)
 
 
