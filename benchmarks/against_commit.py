@@ -49,13 +49,16 @@ def _side(library: str) -> ProcessPoolExecutor:
 
 
 def _import_from(library: str) -> None:
+    from pipeline.training.step import tune_process
+
+    tune_process(1)
+    # Today's pipeline needs today's library, so the side's own can only replace it now.
+    for name in [name for name in sys.modules if name.partition(".")[0] == "capsmodels"]:
+        del sys.modules[name]
     sys.path.insert(0, library)
     import capsmodels
 
     assert Path(capsmodels.__file__).is_relative_to(library)
-    from pipeline.training.step import tune_process
-
-    tune_process(1)
 
 
 @cache
