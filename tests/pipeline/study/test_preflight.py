@@ -29,6 +29,9 @@ def check(study, data):
 @pytest.mark.parametrize("path", STUDIES, ids=lambda path: path.stem)
 def test_every_study_is_valid_and_takes_a_users_images(path):
     study = load_study(path)
+    for variant in study.train.variants.values():
+        if "backbone" in variant.options:
+            variant.options["backbone_weights"] = "random"  # Pretrained ones would be downloaded.
     check(study, images(1, *(study.data.size or (SMALLEST_SIDE, SMALLEST_SIDE))))
     if study.task.name in ("plain", "overlapping"):
         check(study, images(3, *(study.data.size or (SMALLEST_SIDE, LARGEST_SIDE))))
