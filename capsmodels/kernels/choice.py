@@ -13,7 +13,7 @@ from torch.autograd import forward_ad
 from capsmodels.kernels import rows
 from capsmodels.kernels.attention import FusedAttention
 from capsmodels.kernels.compiler import LANES, STORED, compiler_works
-from capsmodels.kernels.convolution import DirectConvolution, spreads_pixels
+from capsmodels.kernels.convolution import DirectConvolution, WinogradConvolution, fills_tiles, spreads_pixels
 from capsmodels.kernels.convolution_pair import ConvolutionPair
 from capsmodels.kernels.dynamic import FusedDynamicRouting, FusedVoteAttention
 from capsmodels.kernels.em import fused_em
@@ -210,6 +210,8 @@ def _direct(x: Tensor, weight: Tensor, bias: Tensor | None, stride: int, padding
         return None
     if len(x) < FEWEST_IMAGES or weight.numel() > LARGEST_FILTERS:
         return None
+    if (precision, weight.shape[2:], stride, padding) == (torch.float32, (3, 3), 1, (1, 1)) and fills_tiles(x, weight):
+        return WinogradConvolution()(x, *tensors)
     return DirectConvolution(stride, padding, precision)(x, *tensors)
 
 

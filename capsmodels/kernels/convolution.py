@@ -1,8 +1,9 @@
-"""Convolutions of small channels-last maps (c/convolution.c).
+"""Convolutions of small channels-last maps (c/convolution.c, c/winograd.c).
 
 oneDNN's backward passes are slow for strides, for the filters in bfloat16, and for an image's few channels.
 """
 
+import math
 from collections.abc import Sequence
 
 import torch
@@ -18,6 +19,12 @@ from capsmodels.kernels.twin import Twin
 def spreads_pixels(weight: Tensor) -> bool:
     """Many filters over an image's few channels, which would leave a lane of its gradient mostly idle."""
     return weight.shape[1] <= min(4, weight.shape[0] // 16)
+
+
+def fills_tiles(x: Tensor, weight: Tensor) -> bool:
+    """Enough channels to repay Winograd's transforms, and enough of its 4×4 tiles within the map."""
+    height, width = x.shape[2:]
+    return min(weight.shape[:2]) >= 32 and height * width >= 6 * math.ceil(height / 4) * math.ceil(width / 4)
 
 
 class DirectConvolution(Twin):
@@ -74,3 +81,16 @@ class DirectConvolution(Twin):
         sizes = batch, height, width, channels, filters, tall, wide, self.stride, *self.padding
         kernels = library("convolution", BFLOAT16=STORED.index(self.precision))
         kernels.run(function, *tensors, *sizes, int(x.dtype == torch.float32))
+
+
+class WinogradConvolution(DirectConvolution):
+    """Padded 3×3 filters with a stride of 1 in float32, from a quarter of the products."""
+
+    reads_bfloat16 = False
+
+    def __init__(self) -> None:
+        super().__init__(1, (1, 1))
+
+    def _run(self, function: str, x: Tensor, weight: Tensor, *tensors: Pointer | None) -> None:
+        (batch, _, height, width), (filters, channels) = x.shape, weight.shape[:2]
+        library("winograd", BFLOAT16=0).run(function, *tensors, batch, height, width, channels, filters)

@@ -7,7 +7,7 @@ import torch
 
 from capsmodels import reference_paths
 from capsmodels.kernels import choice, compiler
-from capsmodels.kernels.convolution import DirectConvolution
+from capsmodels.kernels.convolution import DirectConvolution, WinogradConvolution
 from capsmodels.kernels.convolution_pair import ConvolutionPair
 from capsmodels.kernels.em import FusedRound
 from capsmodels.kernels.feature_maps import FusedBatchNorm, RectifiedDepthwise
@@ -111,6 +111,13 @@ def direct_convolution(draw, sizes, precision=torch.float32):
     return on_plain(twin), twin.reference, [images, weight, *torch.randn(draw.randint(0, 1), filters)]
 
 
+def winograd(draw, sizes):
+    channels, filters, twin = draw.size(40, 70), draw.size(40, 150), WinogradConvolution()
+    images = torch.randn(draw.size(9, 70), channels, *draw.sample([draw.randint(1, 9), draw.size(9, 200)], 2))
+    weight = torch.randn(filters, channels, 3, 3)
+    return on_plain(twin), twin.reference, [images, weight, *torch.randn(draw.randint(0, 1), filters)]
+
+
 def em(draw, sizes):
     kernel, stride, types, parents = draw.randint(1, 3), draw.randint(1, 3), draw.size(3, 20), draw.size(4, 20)
     batch, rows, columns, count = draw.batch() or 1, draw.randint(0, 3), draw.randint(0, 3), kernel**2 * types
@@ -197,4 +204,4 @@ def whole_numbers(*shape):
 
 
 READ_BFLOAT16 = [squash, attention, batch_norm, depthwise, masking, residual, flat]
-READ_FLOAT32 = [entmax, dynamic, vote_attention, em, householder, direct_convolution]
+READ_FLOAT32 = [entmax, dynamic, vote_attention, em, householder, direct_convolution, winograd]

@@ -1,16 +1,10 @@
 /* A convolution of channels-last maps [batch][height][width][channels] with filters [out][in][tall][wide].
  *
- * All three passes are one matrix product, whose left side is read from padded copies of a few images through two
- * tables of offsets. It multiplies words: a float, or if BFLOAT16 a pair of numbers that are next to each other in the
- * sum. These are two channels, or for the filters' gradient two images. Sums are in float32. */
-#include "lanes.h"
+ * All three passes are one matrix product, whose left side is read from padded copies of a few images. In bfloat16, a
+ * word holds two channels, or for the filters' gradient two images. */
+#include "products.h"
 
-#define PAIR (4 / (long)sizeof(stored))
-#define MOST_LANES (LANES / 4) /* of a tile, which is summed in registers */
 #define DEEPEST 128 /* positions in one product for the filters' gradient, so that its right side stays in cache */
-
-typedef unsigned word __attribute__((aligned(2), may_alias));
-typedef unsigned words __attribute__((vector_size(4 * LANES), aligned(4), may_alias));
 
 typedef struct { void *values; long height, width, channels, is_float; } Map;
 /* Of a map's padded copy: its size in positions, where the map starts in it, and the `stored` at each position. */
@@ -20,47 +14,6 @@ typedef struct { long height, width, top, left, depth; } Frame;
 typedef struct { long count, first, step, start, stride, taps, first_tap, tap_step; } Axis;
 
 INLINE long images_at_once(long positions) { return 2 * parts(64, positions); }
-/* Panels of equal width waste fewer registers than full ones and a narrow last one. */
-INLINE long panel_width(long lanes) { return parts(lanes, parts(lanes, MOST_LANES)); }
-
-INLINE lane add_products(lane sum, word left, words right) {
-#if !BFLOAT16
-    return sum + (lane)((words){0} + left) * (lane)right;
-#elif LANES == 16 && defined(__AVX512BF16__)
-    return (lane)_mm512_dpbf16_ps((__m512)sum, (__m512bh)right, (__m512bh)_mm512_set1_epi32(left));
-#else
-    words both = (words){0} + left;
-    return sum + (lane)(both << 16) * (lane)(right << 16) + (lane)(both & ~0xFFFFu) * (lane)(right & ~0xFFFFu);
-#endif
-}
-
-/* sums[r] += Σ_k left[rows[r] + columns[k]] · right[k], over rows of `lanes` that lie `step` apart. */
-INLINE void multiply_tiles(const long lanes, lane *sums, long step, const stored *left, const long *rows, long count,
-                           const long *columns, long depth, const words *right) {
-    const long tall = lanes == MOST_LANES ? 6 : 8;
-    for (long top = 0; top < count; top += tall) {
-        lane sum[8][MOST_LANES];
-        const stored *row[8];
-        UNROLLED(r, tall) {
-            const long own = least(top + r, count - 1);
-            row[r] = left + rows[own];
-            __asm__("" : "+r"(row[r])); /* or the compiler keeps these pointers in vectors */
-            UNROLLED(v, lanes) sum[r][v] = sums[own * step + v];
-        }
-        PRAGMA(GCC unroll 1) FOR(k, depth) {
-            const long column = columns[k];
-            UNROLLED(r, tall) UNROLLED(v, lanes)
-                sum[r][v] = add_products(sum[r][v], *(const word *)(row[r] + column), right[k * lanes + v]);
-        }
-        UNROLLED(r, tall) if (top + r < count) UNROLLED(v, lanes) sums[(top + r) * step + v] = sum[r][v];
-    }
-}
-
-static __attribute__((noinline)) void multiply(long lanes, lane *sums, long step, const stored *left, const long *rows,
-                                               long count, const long *columns, long depth, const words *right) {
-    UNROLLED(v, MOST_LANES)
-        if (lanes == v + 1) multiply_tiles(v + 1, sums, step, left, rows, count, columns, depth, right);
-}
 
 INLINE stored_lane read_map(Map map, long at, long left) {
     if (map.is_float) return narrow_lane(read_floats((float *)map.values + at, left));
@@ -146,10 +99,9 @@ static int correlate(Map in, Frame frame, const float *filters, const long steps
             }
             for (long top = 0, n = part * group, y = 0, x = 0; top < images * positions; top += 24) {
                 const long count = least(24, images * positions - top);
-                FOR(r, count) FOR(v, lanes) sums[r][v] = ((lane *)start)[v];
                 for (long v = 0; v < lanes; v += wide)
-                    multiply(least(wide, lanes - v), sums[0] + v, lanes, padded, windows + top, count, within, depth,
-                             right + v * depth);
+                    multiply(least(wide, lanes - v), sums[0] + v, lanes, (lane *)start + v, padded, windows + top, count,
+                             within, depth, right + v * depth);
                 FOR(r, count) {
                     const long row = n * out.height + down.first + y * down.step;
                     const long at = (row * out.width + across.first + x * across.step) * out.channels;
@@ -239,7 +191,7 @@ int filter_gradient(void *x, stored *grad, float *grad_filters, float *grad_bias
                     }
                     sums[terms][v + w] += total;
                 }
-                multiply(across, sums[0] + v, lanes, padded, within, terms, windows + top, depth, right);
+                multiply(across, sums[0] + v, lanes, NULL, padded, within, terms, windows + top, depth, right);
             }
         }
     }

@@ -16,7 +16,9 @@ from capsmodels.layers.convolution import conv_stack
 from tests.support.tensors import assert_equals
 
 needs_compiler = pytest.mark.skipif(not kernels.compiler_works(), reason="no C compiler with OpenMP")
-STEM = {"FusedBatchNorm", *["DirectConvolution"] * bool(torch.cpu.get_capabilities().get("avx2"))}
+AVX2 = bool(torch.cpu.get_capabilities().get("avx2"))
+STEM = {"FusedBatchNorm", *["DirectConvolution"] * AVX2}
+WINOGRAD = {"WinogradConvolution"} if AVX2 else set()
 ORTHCAPS = STEM | {"Squash", "Masking", "FlatSum", "FusedHouseholder"}
 PROBE = """
 import json, torch, capsmodels
@@ -48,10 +50,10 @@ def run_python(code, **environment):
     [
         ("capsnet", 1, {"Squash"}),
         ("capsnet", 24, {"Squash", "FusedDynamicRouting", "ConvolutionPair"}),
-        ("orthcaps_s", 9, ORTHCAPS | {"FusedVoteAttention"}),
+        ("orthcaps_s", 9, ORTHCAPS | WINOGRAD | {"FusedVoteAttention"}),
         ("orthcaps_d", 9, ORTHCAPS | {"Entmax15", "FusedAttention", "RectifiedDepthwise", "ResidualSum"}),
         ("efficient_capsnet", 9, STEM | {"FlatSum"}),
-        ("cnn", 9, STEM),
+        ("cnn", 9, STEM | WINOGRAD),
     ],
 )
 def test_whole_models_take_the_fast_paths_and_agree_with_the_references(name, batch, twins):

@@ -5,7 +5,7 @@ import torch
 
 from capsmodels import kernels, ops, reference_paths
 from capsmodels.kernels.attention import FusedAttention
-from capsmodels.kernels.convolution import DirectConvolution
+from capsmodels.kernels.convolution import DirectConvolution, WinogradConvolution
 from capsmodels.kernels.convolution_pair import ConvolutionPair
 from capsmodels.kernels.dynamic import FusedDynamicRouting, FusedVoteAttention
 from capsmodels.kernels.feature_maps import FusedBatchNorm, RectifiedDepthwise
@@ -60,6 +60,8 @@ TWINS = pytest.mark.parametrize(
         case(DirectConvolution(2, (1, 1)), (5, 48, 7, 6), (56, 48, 3, 3), (56,), scale=0.3),
         case(DirectConvolution(1, (0, 0)), (3, 5, 13, 12), (83, 5, 1, 1), (83,)),
         case(DirectConvolution(3, (3, 0)), (1, 7, 4, 9), (3, 7, 2, 4)),
+        case(WinogradConvolution(), (5, 32, 14, 9), (56, 32, 3, 3), (56,), scale=0.3),
+        case(WinogradConvolution(), (3, 21, 1, 6), (83, 21, 3, 3)),
         case(
             ConvolutionPair(PanelConvolution(), direct=True),
             (9, 2, 11, 14),
