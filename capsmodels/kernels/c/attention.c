@@ -12,6 +12,9 @@ typedef struct {
     lane s[N][D];     /* W_V mixed_j */
 } Attention;
 
+/* Each capsule asks for its share of the next block. */
+#define PREFETCH(map, capsule) prefetch(map, (block + 1) * N + capsule, D)
+
 /* to[a] = Σ_b weights[a * a_step + b * b_step] from[b], added to what is there if `add` */
 INLINE void mix(lane (*restrict to)[D], const lane *weights, long a_step, long b_step, const lane (*from)[D], int add) {
     FOR(a, N) {
@@ -48,7 +51,7 @@ static __attribute__((noinline)) void transform_back(const float *matrix, const 
 
 static void attend(Attention *restrict a, const stored *capsules, const float *matrices, long block, long places) {
     load(a->u[0], capsules, block, places, N * D, N * D);
-    FOR(i, N) transform(matrices, a->u[i], a->key[i]);
+    FOR(i, N) PREFETCH(capsules, i), transform(matrices, a->u[i], a->key[i]);
     all_dots(a->c, a->key, a->u);
     long done = 0;
     for (; !SOFTMAX && done + TOGETHER <= N; done += TOGETHER) entmax15_rows(a->c[done], TOGETHER, N);
@@ -63,7 +66,7 @@ int forward(const stored *capsules, const float *matrices, stored *output, long 
         SCRATCH(Attention, a, 1);
         SHARE(block, block_count(places)) {
             attend(a, capsules, matrices, block, places);
-            FOR(j, N) squash(a->s[j], D);
+            FOR(j, N) PREFETCH(output, j), squash(a->s[j], D);
             store(a->s[0], output, block, places, N * D, N * D);
         }
     }
@@ -83,6 +86,7 @@ int backward(const stored *capsules, const float *matrices, const stored *grad, 
             load(g->s[0], grad, block, places, N * D, N * D);
             memset(g->mixed, 0, sizeof g->mixed);
             FOR(j, N) {
+                PREFETCH(grad, j), PREFETCH(grad_capsules, j);
                 squash_grad(a->s[j], g->s[j], D);
                 transform_back(matrices + D * D, g->s[j], g->mixed[j]);
             }

@@ -12,6 +12,9 @@
     for (long at = (strip * STRIP * period + v) * LANES, end = least(size, (strip + 1) * STRIP * period * LANES); \
          at < end; at += period * LANES)
 
+/* Each lane asks for its share of the next strip. */
+#define PREFETCH(map) prefetch(map, (strip + 1) * period + v, STRIP)
+
 INLINE long lanes_in_period(long channels) { return channels / least(channels & -channels, LANES); }
 
 static void repeat(lane *long_row, long channel, long channels, float value) {
@@ -56,6 +59,7 @@ int forward(const stored *x, const float *gain, const float *bias, stored *out, 
         const long own = omp_get_thread_num() * period;
         EACH_COLUMN {
             lane sum = ZERO;
+            PREFETCH(x);
             DOWN_COLUMN sum += read_lane(x + at, size - at);
             sums[0][own + v] += sum;
         }
@@ -63,6 +67,7 @@ int forward(const stored *x, const float *gain, const float *bias, stored *out, 
             repeat(means, c, channels, moments[c] = channel_total(sums[0], c, channels, threads) / rows);
         EACH_COLUMN {
             lane square = ZERO, mean = means[v];
+            PREFETCH(x);
             DOWN_COLUMN {
                 lane difference = centred(x + at, size - at, mean);
                 square += difference * difference;
@@ -75,6 +80,7 @@ int forward(const stored *x, const float *gain, const float *bias, stored *out, 
         }
         EACH_COLUMN {
             const lane mean = means[v], scale = scales[v], shift = shifts[v];
+            PREFETCH(x), PREFETCH(out);
             DOWN_COLUMN
                 write_lane(out + at, size - at, at_least(centred(x + at, size - at, mean) * scale + shift, floor));
         }
@@ -99,6 +105,7 @@ int backward(const stored *x, const float *gain, const float *bias, const float 
         const long own = omp_get_thread_num() * period;
         EACH_COLUMN {
             lane sum = ZERO, product = ZERO, mean = means[v], scale = scales[v], shift = shifts[v];
+            PREFETCH(x), PREFETCH(grad);
             DOWN_COLUMN {
                 lane difference = centred(x + at, size - at, mean);
                 lane passed = pick(difference * scale + shift <= floor, ZERO, read_lane(grad + at, size - at));
@@ -116,6 +123,7 @@ int backward(const stored *x, const float *gain, const float *bias, const float 
         EACH_COLUMN {
             const lane mean = means[v], scale = scales[v], shift = shifts[v];
             const lane mean_grad = mean_grads[v], slope = slopes[v];
+            PREFETCH(x), PREFETCH(grad), PREFETCH(grad_x);
             DOWN_COLUMN {
                 lane difference = centred(x + at, size - at, mean);
                 lane passed = pick(difference * scale + shift <= floor, ZERO, read_lane(grad + at, size - at));

@@ -4,6 +4,8 @@
 
 #define TAP(t) [stride * y + (t) / 3][stride * x + (t) % 3]
 #define EACH_TAP PRAGMA(GCC unroll 9) FOR(t, 9)
+/* Each group asks for its share of the next image. */
+#define PREFETCH(map, places) prefetch(map, (image + 1) * groups + group, places)
 
 static void rectify(long height, long width, lane (*restrict padded)[width + 2], const stored_lane *in, long groups) {
     FOR(y, height) FOR(x, width) padded[y + 1][x + 1] = at_least(widen_lane(in[(y * width + x) * groups]), ZERO);
@@ -18,6 +20,7 @@ int forward(const stored_lane *in, const lane *filters, stored_lane *out, long b
         if (!failed) memset(padded, 0, (height + 2) * sizeof *padded);
         SHARE(image, batch) FOR(group, groups) {
             lane filter[9];
+            PREFETCH(in, height * width), PREFETCH(out, rows * columns);
             EACH_TAP filter[t] = filters[t * groups + group];
             rectify(height, width, padded, in + image * height * width * groups + group, groups);
             FOR(y, rows) FOR(x, columns) {
@@ -43,6 +46,7 @@ int backward(const stored_lane *in, const lane *filters, const stored_lane *grad
         SHARE(image, batch) FOR(group, groups) {
             const long first = image * height * width * groups + group;
             lane filter[9], sum[9] = {0};
+            PREFETCH(in, height * width), PREFETCH(grad, rows * columns), PREFETCH(grad_in, height * width);
             rectify(height, width, padded, in + first, groups);
             FOR(y, rows) FOR(x, columns) {
                 lane given = spread TAP(4) = widen_lane(grad[((image * rows + y) * columns + x) * groups + group]);

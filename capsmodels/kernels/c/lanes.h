@@ -61,6 +61,13 @@ INLINE long parts(long whole, long part) { return (whole + part - 1) / part; }
 INLINE long block_count(long rows) { return parts(rows, LANES); }
 INLINE long rows_in(long block, long rows) { return least(rows - block * LANES, LANES); }
 
+/* Asks the cache for the tensor's `run`-th run of `lanes` lanes, which may lie beyond its end. A processor does not
+ * foresee a walk down columns, and fetches nothing while a kernel only computes. */
+INLINE void prefetch(const void *tensor, long run, long lanes) {
+    const size_t bytes = lanes * sizeof(stored_lane);
+    for (size_t k = 0; k < bytes; k += 64) __builtin_prefetch((void *)((size_t)tensor + run * bytes + k), 0, 2);
+}
+
 INLINE lane pick(lane_mask mask, lane yes, lane no) { return (lane)((mask & (lane_mask)yes) | (~mask & (lane_mask)no)); }
 
 /* A NaN in x stays, so that a diverged run is noticed. */

@@ -7,10 +7,10 @@
 #define A 0.625f
 #define B 1.5f
 #define POINTS 36
-#define TILES 24 /* in one product, so that their 36 planes stay in cache */
+#define TILES 24 /* in one product, so that they stay in cache */
 
 typedef struct { float *values; long height, width, channels; } Map;
-/* TILES tiles at each point, for a lane or a panel of channels. The spare lane keeps the points in different cache sets. */
+/* The tiles at each point, for a lane or a panel of channels. A spare lane puts the points in different cache sets. */
 typedef lane Lanes[POINTS][TILES + 1];
 typedef lane Panel[POINTS][TILES * MOST_LANES + 1];
 
@@ -92,10 +92,10 @@ INLINE void locate(float *(*places)[6], Map map, long tile, long border, float *
 }
 
 /* Whole lanes of channels apart from a short last one, so that the compiler drops the tests of `left` for them. */
-#define EACH_LANE(channels, ...)                                               \
-    FOR(v, block_count(channels)) {                                            \
+#define EACH_LANE(channels, ...)                                                    \
+    FOR(v, block_count(channels)) {                                                 \
         if ((v + 1) * LANES <= (channels)) { const long left = LANES; __VA_ARGS__ } \
-        else { const long left = (channels) % LANES; __VA_ARGS__ }             \
+        else { const long left = (channels) % LANES; __VA_ARGS__ }                  \
     }
 
 static void transform_inputs(Lanes *restrict to, Map in, long first, long count, float *zeros) {
