@@ -56,8 +56,8 @@ static void pack(words *to, const float *filters, const long steps[3], long outp
                  Axis across) {
     const long lanes = block_count(outputs), panel = panel_width(lanes), row = parts(across.taps * inputs, PAIR);
     FOR(v, lanes) FOR(y, down.taps) {
-        const long first = v / panel * panel, width = least(panel, lanes - first), present = rows_in(v, outputs);
-        words *target = to + (first * down.taps + y * width) * row + v - first;
+        const long width = WIDTH(v), present = rows_in(v, outputs);
+        words *target = to + IN_PANELS(y * row, v, down.taps * row);
         const float *from = filters + v * LANES * steps[0] + (down.first_tap + y * down.tap_step) * steps[2];
         for (long k = 0, x = 0, c = 0; k < row; k++) {
             lane pair[2] = {0};
@@ -195,7 +195,7 @@ int filter_gradient(void *x, stored *grad, float *grad_filters, float *grad_bias
             }
         }
     }
-    for (long t = 1; t < threads; t++) FOR(k, terms + 1) FOR(v, lanes) by_thread[0][k][v] += by_thread[t][k][v];
+    add_up_threads((lane *)by_thread, threads, (terms + 1) * lanes);
     const float(*found)[lanes * LANES] = (void *)by_thread;
     FOR(v, lanes) FOR(c, inputs) FOR(t, taps) FOR(l, rows_in(v, outputs))
         grad_filters[((v * LANES + l) * inputs + c) * taps + t] = found[t * inputs + c][v * LANES + l];

@@ -11,6 +11,12 @@ typedef unsigned words __attribute__((vector_size(4 * LANES), aligned(4), may_al
 /* Panels of equal width waste fewer registers than full ones and a narrow last one. */
 INLINE long panel_width(long lanes) { return parts(lanes, parts(lanes, MOST_LANES)); }
 
+/* Of `lanes` lanes: the width of the panel with lane `v`, and where in that panel the lane's row `k` lies. */
+#define WIDTH(v) least(panel, lanes - (v) / panel * panel)
+#define IN_PANEL(k, v) ((k) * WIDTH(v) + (v) % panel)
+/* The same place when panels of `depth` rows follow each other. */
+#define IN_PANELS(k, v, depth) ((v) / panel * panel * (depth) + IN_PANEL(k, v))
+
 INLINE lane add_products(lane sum, word left, words right) {
 #if !BFLOAT16
     return sum + (lane)((words){0} + left) * (lane)right;
@@ -50,4 +56,9 @@ static __attribute__((noinline)) void multiply(long lanes, lane *sums, long step
                                                long depth, const words *right) {
     UNROLLED(v, MOST_LANES)
         if (lanes == v + 1) multiply_tiles(v + 1, sums, step, start, left, rows, count, columns, depth, right);
+}
+
+/* Each thread has `size` lanes of sums. Adds them all to the first thread's. */
+INLINE void add_up_threads(lane *sums, long threads, long size) {
+    for (long t = 1; t < threads; t++) FOR(k, size) sums[k] += sums[t * size + k];
 }

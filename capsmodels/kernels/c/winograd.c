@@ -113,10 +113,6 @@ static void list_offsets(long *tiles, long *channels, long count) {
     FOR(c, count) channels[c] = c / LANES * sizeof(Lanes) / sizeof(float) + c % LANES;
 }
 
-/* Of `lanes` lanes: the width of the panel with lane `v`, and where in that panel the lane's row `k` lies. */
-#define WIDTH(v) least(panel, lanes - (v) / panel * panel)
-#define IN_PANEL(k, v) ((k) * WIDTH(v) + (v) % panel)
-
 /* `steps` lead through the filters along the outputs, the inputs and the taps. */
 static int correlate(Map in, const float *filters, const long steps[3], const float *bias, Map out, long batch,
                      long threads) {
@@ -131,7 +127,7 @@ static int correlate(Map in, const float *filters, const long steps[3], const fl
     list_offsets(rows, columns, depth);
     memset(zeros, 0, (block_count(depth) + MOST_LANES) * sizeof(lane));
     FOR(v, lanes) FOR(c, depth) {
-        lane taps[9] = {0}, *to = right[0] + v / panel * panel * depth + IN_PANEL(c, v);
+        lane taps[9] = {0}, *to = right[0] + IN_PANELS(c, v, depth);
         FOR(l, rows_in(v, out.channels))
             UNROLLED(t, 9) taps[t][l] = filters[(v * LANES + l) * steps[0] + c * steps[1] + t * steps[2]];
         BOTH_AXES(evaluate_taps, 3, 6, taps[3 * i + j], to[(6 * i + j) * (depth * lanes + 1)] = value)
@@ -206,7 +202,7 @@ int filter_gradient(float *x, float *grad, float *grad_filters, float *grad_bias
                          count, (words *)right[v / panel][p]);
         }
     }
-    for (long t = 1; t < threads; t++) FOR(k, terms + 1) FOR(v, lanes) by_thread[0][k][v] += by_thread[t][k][v];
+    add_up_threads((lane *)by_thread, threads, (terms + 1) * lanes);
     FOR(c, inputs) FOR(v, lanes) {
         lane taps[9];
         BOTH_AXES(collect_taps, 6, 3, by_thread[0][(6 * i + j) * inputs + c][v], taps[3 * i + j] = value)
