@@ -1,9 +1,9 @@
 # claim-pruning-cifar10.yaml with the first author's reading: rectified primary capsules, compared as whole maps. The
-# other layers are ours, as the preset authors-cifar10 takes about five times as long on a CPU.
-# Condition: every variant's mean test accuracy is 82% or more. It has eight epochs to that study's six, and takes
-# about 1.6 core-hours in bfloat16 or 4.6 in float32.
-# Before the rest run, train θ=0.7 alone, and set `prune_share` to the share that it removes on validation. The value
-# here is a guess.
+# other layers are ours, as the preset authors-cifar10 takes about seven times as long on a CPU.
+# Condition: every variant's mean test accuracy is 82% or more. It has eight epochs to that study's six.
+# θ=0.7 trained first, and removed almost nothing on validation, which left a random control nothing to match. So θ=0.5
+# was added before any test score was seen. It is the highest tenth that removed over 5% of those models' maps.
+# Before random pruning runs, set `prune_share` to the share that θ=0.5 removes on validation. The value here is a guess.
 data:
   name: cifar10
   path: data
@@ -27,6 +27,7 @@ train:
   variants:
     θ=0.7: {model: orthcaps_s, options: *model}
     θ=0.9: {model: orthcaps_s, options: {<<: *model, prune_threshold: 0.9}}
+    θ=0.5: {model: orthcaps_s, options: {<<: *model, prune_threshold: 0.5}}
     no pruning: {model: orthcaps_s, options: {<<: *model, prune_threshold: "off", prune_scope: position}}
     random pruning: {model: orthcaps_s, options: {<<: *model, prune_threshold: "off", prune_share: 0.25}}
 
@@ -34,8 +35,8 @@ ablations: {}
 
 evaluate:
   comparisons:
-    pruning: {variants: [θ=0.7, θ=0.9], baseline: no pruning, margin: 0.005}
-    pruning at random: {variants: θ=0.7, baseline: random pruning, margin: 0.005}
+    pruning: {variants: [θ=0.7, θ=0.9, θ=0.5], baseline: no pruning, margin: 0.005}
+    pruning at random: {variants: θ=0.5, baseline: random pruning, margin: 0.005}
   looks: [10]
   redundancy: {images: 256}
   affine: {enabled: false}
