@@ -1,9 +1,9 @@
-# Orthogonal against free weights in the authors' OrthCaps-S, on all of MNIST. About one core-hour.
+# Orthogonal against free weights in the authors' OrthCaps-S, on all of MNIST.
 # Condition: both have a mean test accuracy of 99.4% or more. The claimed gain, 0.02 points, is too small to detect, so
 # the result is the upper end of the interval.
-# Free weights diverged at the rate 0.015 in the one seed that was tried, and the rate here is a guess. Before it runs,
-# give both the same search, `capsmodels sweep --each-variant tuned.yaml --search 3
-# recipe.learning_rate=0.002..0.015:log`, and copy the rates here.
+# Both had the same search on validation, with one seed: the rates 0.00604, 0.00674 and 0.00845, of which the last was
+# ahead after one epoch and went on. At 0.015 free weights had diverged. After eight epochs both were only just at
+# 99.4%, so the study has twelve.
 data:
   name: mnist
   path: data
@@ -15,10 +15,10 @@ task:
 train:
   seeds: [0, 1, 2, 3, 4]
   recipe:
-    epochs: 8
+    epochs: 12
     batch_size: 128
     optimiser: muon
-    learning_rate: 0.005
+    learning_rate: 0.00845
     weight_decay: 0.05
     warmup: 0.15
     augment: {shift: 1, rotate: 10, scale: 0.1}
