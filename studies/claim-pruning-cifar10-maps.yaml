@@ -3,7 +3,8 @@
 # Condition: every variant's mean test accuracy is 82% or more. It has eight epochs to that study's six.
 # θ=0.7 trained first, and removed almost nothing on validation, which left a random control nothing to match. So θ=0.5
 # was added before any test score was seen. It is the highest tenth that removed over 5% of those models' maps.
-# Before random pruning runs, set `prune_share` to the share that θ=0.5 removes on validation. The value here is a guess.
+# Random pruning removes the 3% that θ=0.5 removed on validation, as a mean over the epochs. That is no map of the eight
+# at test time, where θ=0.5 removes about 1%.
 data:
   name: cifar10
   path: data
@@ -29,7 +30,7 @@ train:
     θ=0.9: {model: orthcaps_s, options: {<<: *model, prune_threshold: 0.9}}
     θ=0.5: {model: orthcaps_s, options: {<<: *model, prune_threshold: 0.5}}
     no pruning: {model: orthcaps_s, options: {<<: *model, prune_threshold: "off", prune_scope: position}}
-    random pruning: {model: orthcaps_s, options: {<<: *model, prune_threshold: "off", prune_share: 0.25}}
+    random pruning: {model: orthcaps_s, options: {<<: *model, prune_threshold: "off", prune_share: 0.03}}
 
 ablations: {}
 
