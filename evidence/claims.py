@@ -15,7 +15,7 @@ import jinja2.sandbox
 
 from capsmodels.errors import UserError, suggest
 from capsmodels.statistics import Comparison, Size
-from evidence.study_record import SUFFIX, all_groups, read_record
+from evidence.study_record import SUFFIX, all_groups, all_trials, read_record
 from pipeline.evaluation.exports import file_stem
 from pipeline.report import charts
 from pipeline.report.content import Chart, ComparisonTable, Contrast, Look, Measure, Wording
@@ -79,7 +79,7 @@ class RecordedStudy:
     def reaches(self, accuracy: float, *variants: str) -> str:
         """The range of the mean test accuracies, if each meets the study's condition. By default, of all variants."""
         groups = [self._variant(name) for name in variants] or self.record["variants"]
-        means = {group["name"]: fmean(trial["test_accuracy"] for trial in group["trials"]) for group in groups}
+        means = {group["name"]: fmean(trial["test_accuracy"] for trial in all_trials(group)) for group in groups}
         if short := [name for name, mean in means.items() if mean < accuracy]:
             raise UserError(f"the text says that {short[0]} in {self.name} reaches {accuracy:.2%}. It does not.")
         ends = (digits_of(100 * end(means.values()), 2) + "%" for end in (min, max))
@@ -108,7 +108,7 @@ class RecordedStudy:
 
     @property
     def seeds(self) -> str:
-        counts = {len(group["trials"]) + len(group.get("added", [])) for group in all_groups(self.record)}
+        counts = {len(all_trials(group)) for group in all_groups(self.record)}
         return f"{min(counts)} to " * (len(counts) > 1) + counted(max(counts), "seed")
 
     def forest(self, comparison: str, title: str = "") -> str:

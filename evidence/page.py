@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from capsmodels.statistics import MARGIN, Comparison, compare, spread
-from evidence.study_record import SUFFIX, all_groups, read_record, right_answers
+from evidence.study_record import SUFFIX, all_groups, all_trials, read_record, right_answers
 from pipeline.records import UNCOMMITTED
 from pipeline.report.content import ComparisonTable, Contrast, Look, Measure
 from pipeline.report.sections.ablations import WORDING
@@ -56,11 +56,9 @@ def accuracy_text(group: Json) -> str:
 
 
 def _trials(*records: Json) -> list[Json]:
-    """Each once, though several tables may share it. Those of the seeds that `settle` added are among them."""
+    """Each once, though several tables may share it."""
     groups = (group for record in records for group in all_groups(record))
-    return list(
-        {trial["key"]: trial for group in groups for trial in group["trials"] + group.get("added", [])}.values()
-    )
+    return list({trial["key"]: trial for group in groups for trial in all_trials(group)}.values())
 
 
 def _core_hours(trials: list[Json]) -> float:
@@ -79,7 +77,7 @@ def _section(study_file: Path, record: Json, has_claims: bool) -> str:
         f"{sizes['test']:,} test images. {_core_hours(trials):.2f} core-hours in {setups}, at commit {commits}.\n",
     ]
     if has_claims:
-        scores = _scores("Variant", record["variants"], {}, "")
+        scores = _scores("Variant", [group | {"trials": all_trials(group)} for group in record["variants"]], {}, "")
         return "\n".join([*filter(None, parts), scores, "Its comparisons are among [the claims](claims.md).\n"])
     parts += [
         f"The margin is {100 * margin:g} points.\n" * (margin != MARGIN),

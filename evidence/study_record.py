@@ -94,6 +94,11 @@ def all_groups(record: dict[str, Any]) -> list[dict[str, Any]]:
     return record["variants"] + [group for ablation in record["ablations"] for group in ablation["settings"]]
 
 
+def all_trials(group: dict[str, Any]) -> list[dict[str, Any]]:
+    """With the seeds that `settle` added."""
+    return [*group["trials"], *group.get("added", [])]
+
+
 def right_answers(trial: dict[str, Any], images: int) -> np.ndarray:
     """Whether each test image was classified rightly, which lets two models be compared image by image."""
     return np.unpackbits(np.frombuffer(base64.b64decode(trial["right_answers"]), np.uint8), count=images)

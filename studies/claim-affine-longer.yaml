@@ -1,8 +1,8 @@
 # claim-affine.yaml on all of MNIST and at twice the width, with the CNN of the CapsNet authors' code cut to a quarter
 # of its own.
 # Condition: every trial is stopped at 99% on validation. Whether ten epochs get there is not yet known.
-# Before it runs, give every variant the same search, `capsmodels sweep --each-variant tuned.yaml --search 3
-# recipe.learning_rate=0.002..0.02:log recipe.epochs=2`, and copy the rates here.
+# Before it runs, give every variant the same grid, `capsmodels sweep --variant NAME --seeds 0
+# recipe.learning_rate=0.002,0.005,0.015 recipe.epochs=1`, and copy each one's best rate here.
 data:
   name: mnist
   path: data

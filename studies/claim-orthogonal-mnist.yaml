@@ -43,3 +43,6 @@ evaluate:
 execution:
   cpus_per_trial: 1
   gpus_per_trial: auto
+
+settled:
+  - {comparison: orthogonal, setting: orthcaps_s, seeds: 10}

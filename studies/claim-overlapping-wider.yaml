@@ -1,7 +1,7 @@
 # claim-overlapping.yaml at twice the width and on 456,000 pairs, to show how its gaps move with size.
 # Condition: CapsNet's mean test accuracy is 82% or more. It may take eight core-hours, so no further seeds are planned.
-# Before it runs, give every variant the same search, `capsmodels sweep --each-variant tuned.yaml --search 3
-# recipe.learning_rate=0.002..0.02:log recipe.epochs=2`, and copy the rates here.
+# Before it runs, give every variant the same grid, `capsmodels sweep --variant NAME --seeds 0
+# recipe.learning_rate=0.002,0.005,0.015 recipe.epochs=1`, and copy each one's best rate here.
 data:
   name: mnist
   path: data

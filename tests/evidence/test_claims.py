@@ -116,6 +116,18 @@ def test_a_condition_is_stated_only_if_every_named_variant_meets_it(studies, tmp
         page(scored, "{{ s.reaches(0.99) }}")
 
 
+def test_a_condition_and_the_table_of_scores_cover_the_added_seeds(studies, tmp_path):
+    def settle(record):
+        first = record["variants"][0]
+        first["trials"] = [trial | {"test_accuracy": 1} for trial in first["trials"]]
+        first["added"] = [first["trials"][0] | {"key": "added", "seed": 3, "test_accuracy": 0.6}]
+
+    settled = rewritten(studies, tmp_path, settle)
+    with pytest.raises(UserError, match="It does not"):
+        page(settled, "{{ s.reaches(0.95, 'capsules') }}")
+    assert "| 4 | 90.00 ± 20.00 |" in results_page(settled, {"mine"})
+
+
 def test_the_largest_gain_is_the_upper_end_of_the_interval(studies, tmp_path):
     def narrow(record):
         record["comparisons"]["main"]["contrasts"][0] |= {"difference": 0.0001, "low": -0.0005, "high": 0.0007}
