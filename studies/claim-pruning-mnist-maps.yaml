@@ -42,3 +42,7 @@ evaluate:
 execution:
   cpus_per_trial: 1
   gpus_per_trial: auto
+
+settled:
+  - {comparison: pruning, setting: θ=0.7, seeds: 10}
+  - {comparison: pruning at random, setting: θ=0.7, seeds: 10}
