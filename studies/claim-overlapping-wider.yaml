@@ -1,7 +1,7 @@
 # claim-overlapping.yaml at twice the width and on 456,000 pairs, to show how its gaps move with size.
-# Condition: CapsNet's mean test accuracy is 82% or more. It may take eight core-hours, so no further seeds are planned.
-# Before it runs, give every variant the same grid, `capsmodels sweep --variant NAME --seeds 0
-# recipe.learning_rate=0.002,0.005,0.015 recipe.epochs=1`, and copy each one's best rate here.
+# Condition: CapsNet's mean test accuracy is 82% or more. It takes about three core-hours, and plans no further seeds.
+# Each variant was tried on validation for one epoch and one seed at the rates 0.002, 0.005 and 0.015, and has its best.
+# For both capsule models that is the highest.
 data:
   name: mnist
   path: data
@@ -19,14 +19,16 @@ train:
     epochs: 8
     batch_size: 128
     optimiser: muon
-    learning_rate: 0.005
+    learning_rate: 0.015
     weight_decay: 0.05
     warmup: 0.15
     augment: {shift: 0}  # The task moves the digits.
   variants:
     capsnet: {options: *wider}
     no routing: {model: capsnet, options: {<<: *wider, iterations: 1}}
-    cnn: {options: {channels: [64, 128], kernels: [9, 5], strides: [2, 2], dense: [512], multi_label: true}}
+    cnn:
+      options: {channels: [64, 128], kernels: [9, 5], strides: [2, 2], dense: [512], multi_label: true}
+      recipe: {learning_rate: 0.005}
 
 ablations: {}
 
