@@ -108,7 +108,7 @@ def _require_fields(record: dict[str, Any]) -> None:
     itemgetter("data", "findings", "tables")(record)
     for group in all_groups(record):
         itemgetter("name", "parameters", "published")(group)
-        for trial in group["trials"]:
+        for trial in all_trials(group):
             itemgetter(*TRIAL_FIELDS)(trial)
 
 
