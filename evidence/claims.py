@@ -100,7 +100,10 @@ class RecordedStudy:
         return digits_of(100 * mean, 1) + "%" if table["points"] else digits_of(mean, 2)
 
     def metric(self, variant: str, name: str, places: int = 2, factor: float = 1) -> str:
-        values = [_pick(trial["metrics"], name, "metric") for trial in self._variant(variant)["trials"]]
+        """The mean over every seed that has it. A seed that `settle` added is not asked every question."""
+        group = self._variant(variant)
+        values = [_pick(trial["metrics"], name, "metric") for trial in group["trials"]]
+        values += [trial["metrics"][name] for trial in group.get("added", []) if name in trial["metrics"]]
         return digits_of(factor * fmean(values), places)
 
     def share(self, variant: str, name: str = "accuracy/accuracy", places: int = 1) -> str:

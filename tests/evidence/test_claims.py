@@ -159,6 +159,16 @@ def test_added_seeds_are_counted_and_a_shared_trial_is_counted_once(studies, tmp
     assert "all of them took 8.0 core-hours" in results and results.count(" 8.00 core-hours") == 2
 
 
+def test_a_mean_takes_in_the_added_seeds_that_have_its_metric(studies, tmp_path):
+    def settle(record):
+        first = record["variants"][0]
+        first["trials"] = [trial | {"metrics": {"both": 0.5, "first": 0.25}} for trial in first["trials"]]
+        first["added"] = [first["trials"][0] | {"key": "added", "seed": 3, "metrics": {"both": 0.9}}]
+
+    text = "{{ s.share('capsules', 'both') }} {{ s.metric('capsules', 'first') }}"
+    assert page(rewritten(studies, tmp_path, settle), text).text == "60.0% 0.25"
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [
