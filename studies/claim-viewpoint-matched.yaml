@@ -1,5 +1,5 @@
-# A pilot: claim-viewpoint-longer.yaml with five seeds, and the CNN stopped at the 79% that the capsules reach on
-# validation. The CNN's rate is lowered so that one epoch does not carry it far past that. About half a core-hour.
+# A pilot: matrix_capsnet with four times the epochs of claim-viewpoint.yaml, and a CNN stopped at the 79% that the
+# capsules reach on validation. That CNN's rate is low, so that one epoch does not carry it far past the mark.
 data:
   name: eth80
   path: data/eth80

@@ -1,5 +1,5 @@
-# A pilot of our own question: claim-depth-cifar10.yaml with five seeds, and deep CNNs that have a batch norm and ReLU
-# before their head. Their residual layers work on 8×8 maps, as the first capsule layers do. About 0.6 core-hours.
+# A pilot of our own question: the thin models of claim-depth.yaml on half of CIFAR-10, where depth helps a CNN.
+# The residual layers of the deep CNNs work on 8×8 maps, as the first capsule layers do. No variant had a search.
 data:
   name: cifar10
   path: data
@@ -26,13 +26,17 @@ train:
     plain head: {model: cnn, options: *thin_cnn}
     two residual layers: {model: cnn, options: {<<: *thin_cnn, residual_layers: 2}}
     deep CNN: {model: cnn, options: {<<: *thin_cnn, residual_layers: 21}}
+    full stem, plain head: {model: cnn, options: {<<: *thin_cnn, channels: [32, 48, 56, 64], strides: [2, 1, 2, 1]}}
 
 ablations: {}
 
 evaluate:
   comparisons:
     blocks: {variants: orthcaps_d, baseline: no blocks, margin: 0.01}
-    depth: {variants: [plain head, two residual layers, deep CNN], baseline: orthcaps_d, margin: 0.01}
+    depth:
+      variants: [plain head, two residual layers, deep CNN, "full stem, plain head"]
+      baseline: orthcaps_d
+      margin: 0.01
   looks: [10]
   affine: {enabled: false}
   corruption: {enabled: false}
