@@ -40,6 +40,10 @@ def _pick(entries: dict[str, Any], name: str, kind: str) -> Any:
     return entries[name]
 
 
+def _percent_range(shares: list[float]) -> str:
+    return " to ".join(dict.fromkeys(digits_of(100 * end(shares), 2) + "%" for end in (min, max)))
+
+
 @dataclass
 class RecordedStudy:
     """What the template may ask of one record. A comparison has its planned name, or its name in the report."""
@@ -82,8 +86,12 @@ class RecordedStudy:
         means = {group["name"]: fmean(trial["test_accuracy"] for trial in all_trials(group)) for group in groups}
         if short := [name for name, mean in means.items() if mean < accuracy]:
             raise UserError(f"the text says that {short[0]} in {self.name} reaches {accuracy:.2%}. It does not.")
-        ends = (digits_of(100 * end(means.values()), 2) + "%" for end in (min, max))
-        return " to ".join(dict.fromkeys(ends))
+        return _percent_range(list(means.values()))
+
+    def stops(self, accuracy: float, variant: str) -> str:
+        """How many seeds reached the validation accuracy at which they were to stop, and where they all ended."""
+        best = [max(trial["val_accuracy_by_epoch"]) for trial in all_trials(self._variant(variant))]
+        return f"{sum(each >= accuracy for each in best)} of {len(best)} ({_percent_range(best)})"
 
     @property
     def is_pooled(self) -> bool:

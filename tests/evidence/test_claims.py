@@ -116,6 +116,16 @@ def test_a_condition_is_stated_only_if_every_named_variant_meets_it(studies, tmp
         page(scored, "{{ s.reaches(0.99) }}")
 
 
+def test_a_seed_that_ends_short_of_its_stop_is_not_counted(studies, tmp_path):
+    def train(record):
+        curves = [[0.9, 0.99], [0.9, 0.98967, 0.98], [0.993]]
+        for trial, curve in zip(record["variants"][0]["trials"], curves, strict=True):
+            trial["val_accuracy_by_epoch"] = curve
+
+    text = page(rewritten(studies, tmp_path, train), "{{ s.stops(0.99, 'capsules') }}").text
+    assert text == "2 of 3 (98.97% to 99.30%)"
+
+
 def test_a_condition_and_the_table_of_scores_cover_the_added_seeds(studies, tmp_path):
     def settle(record):
         first = record["variants"][0]
