@@ -21,7 +21,7 @@ from pipeline.report import charts
 from pipeline.report.content import Chart, ComparisonTable, Contrast, Look, Measure, Wording
 from pipeline.report.rows import variant_look
 from pipeline.report.verdicts import effect_texts
-from pipeline.report.wording import counted, digits_of
+from pipeline.report.wording import counted_range, digits_of
 
 TEMPLATE, PICTURES = "claims.md", "pictures/claims"
 RULINGS = {
@@ -119,8 +119,7 @@ class RecordedStudy:
 
     @property
     def seeds(self) -> str:
-        counts = {len(all_trials(group)) for group in all_groups(self.record)}
-        return f"{min(counts)} to " * (len(counts) > 1) + counted(max(counts), "seed")
+        return counted_range([len(all_trials(group)) for group in all_groups(self.record)], "seed")
 
     def forest(self, comparison: str, title: str = "") -> str:
         table = self._table(comparison)
