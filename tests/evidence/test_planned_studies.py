@@ -15,13 +15,12 @@ UNRECORDED = {
     path: load_study(path) for path in sorted(STUDIES.glob("*.yaml")) if not path.with_suffix(SUFFIX).exists()
 }
 WAITING = [path for path, study in UNRECORDED.items() if study.evaluate.comparisons and not study.datasets]
-SHAPES = {"mnist": (1, 28, 28), "cifar10": (3, 32, 32), "smallnorb": (1, 48, 48), "eth80": (3, 24, 24)}
+SHAPES = {"mnist": (1, 28, 28), "cifar10": (3, 32, 32), "smallnorb": (1, 48, 48)}
 
 
 def cut_short(path):
     """The models, the task and the optimiser stay as they are."""
     settings = load_study(path).model_dump(mode="json", exclude_unset=True)
-    settings["data"].pop("folds", None)
     settings["train"]["seeds"] = [0]
     settings["train"]["recipe"] |= {"epochs": 1, "batch_size": 8}
     for ablation in settings["ablations"].values():
