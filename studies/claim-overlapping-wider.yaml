@@ -1,6 +1,6 @@
 # claim-overlapping.yaml at twice the width and on 456,000 pairs, to show how its gaps move with size.
 # Condition: CapsNet's mean test accuracy is 82% or more. It plans no further seeds.
-# It takes about three core-hours on a processor with native bfloat16, and twice that on one without.
+# It takes longer on a processor without native bfloat16.
 # Each variant was tried on validation for one epoch and one seed at the rates 0.002, 0.005 and 0.015, and has its best.
 # For both capsule models that is the highest.
 data:
