@@ -3,7 +3,7 @@
 import importlib.util
 import math
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -13,11 +13,12 @@ import torch
 from torch import Tensor
 
 from capsmodels.atomic import write_atomically
+from capsmodels.data.choices import Choices
 from capsmodels.errors import UserError
 from capsmodels.inspection import evaluating, inspect
 from capsmodels.models.base import Model
 from capsmodels.names import printable
-from capsmodels.prediction import PathLike, batches_of, images_at_once, list_files, open_model
+from capsmodels.prediction import PathLike, images_at_once, inputs_of, list_files, open_model, reader_of
 
 if TYPE_CHECKING:
     from capsmodels.plotting import Plot
@@ -75,7 +76,7 @@ def write_explanations(
     if not force and (taken := [path for path in pictures.values() if path.exists()]):
         raise UserError(f"{taken[0]} exists. Choose another --output, or pass --force to replace it.")
     network = open_model(model)
-    for [file], images in batches_of(network, list(pictures), 1, warn=warn):
+    for file, images in _one_by_one(network, list(pictures), warn):
         write_atomically(pictures[file], _explain(network, images, file)._repr_png_())
     return list(pictures.values())
 
@@ -95,10 +96,15 @@ def explain(model: Model | PathLike, image: Any) -> Explanation:
     """
     _require_captum()
     network = open_model(model)
-    (names, images), *more = islice(batches_of(network, image, 1), 2)
+    (name, images), *more = islice(_one_by_one(network, image, warnings.warn), 2)
     if more:
         raise UserError("image: it holds several images. Give one at a time.")
-    return _explain(network, images, names[0])
+    return _explain(network, images, name)
+
+
+def _one_by_one(model: Model, images: Any, warn: Callable[[str], object]) -> Iterator[tuple[str, Tensor]]:
+    for chunk, batch in inputs_of(reader_of(images, model, Choices(), None, False, warn), model, 1, warn):
+        yield chunk.names[0], batch
 
 
 def _require_captum() -> None:

@@ -1,36 +1,35 @@
 """Labels for images, in files or in memory, prepared exactly as the model's training images were."""
 
-import math
 import os
 import warnings
-from collections.abc import Callable, Iterator, Sequence
-from functools import partial
-from itertools import chain, islice
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from PIL import Image
 from torch import Tensor
 
-from capsmodels.appearance import how_unlike_training
+from capsmodels.appearance import Resemblance
+from capsmodels.data.choices import Choices
+from capsmodels.data.description import description_of
 from capsmodels.data.examples import open_images
-from capsmodels.data.pixels import Reader, not_finite, preparation_of, takes_other_values
-from capsmodels.errors import UserError, by_cause
+from capsmodels.data.files import VALUES_AT_ONCE, FileReader
+from capsmodels.data.layout import Layout
+from capsmodels.data.reader import Chunk, Reader
+from capsmodels.errors import UserError
 from capsmodels.images.finding import PassedOver, find_images
-from capsmodels.images.parallel import decode_all
-from capsmodels.images.reading import read_extent, read_image
-from capsmodels.images.scale import BadImage, Extent, refuse_nearly_black, white_of
+from capsmodels.images.preparation import Fit
 from capsmodels.inspection import evaluating
 from capsmodels.models.base import Model
 from capsmodels.reference.precision import widen
 from capsmodels.saving import load_model, unwrapped
 from capsmodels.shipped import model_file
+from capsmodels.training.randomness import seeded
+from capsmodels.validation import validate
 
 PathLike = str | os.PathLike[str]
-Opener = Callable[[str], Image.Image]  # From an image's name to its RGB picture.
-_VALUES_AT_ONCE = 2**28  # A model of large images gets smaller batches, and fewer are read ahead.
+Warn = Callable[[str], object]
 
 
 class Prediction(NamedTuple):
@@ -69,27 +68,29 @@ def predict(
     batch_size: int = 64,
     skip_bad_files: bool = False,
     bit_depth: int | None = None,
-    warn: Callable[[str], object] = warnings.warn,
+    layout: Layout | None = None,
+    resize: Fit | None = None,
+    warn: Warn = warnings.warn,
 ) -> list[Prediction]:
-    """The top class of each image. Images of another size are prepared as the model's training images were.
+    """The top class of each image. They are prepared as the model's training images were, or refused.
 
     Args:
         model: A model on any device, the path of a model file, or the name of pretrained weights.
-        images: Image files, and folders that hold them at any depth. Or images in memory: one, a list, or an array
-            or tensor [N, H, W], [N, C, H, W] or [N, H, W, C].
+        images: Image files, and folders that hold them at any depth. Or images in memory: one, a list, an array
+            or tensor of them, or a torch `Dataset`.
         batch_size: Images scored at once.
         skip_bad_files: Whether to go on without the files that cannot be read. By default they are refused.
         bit_depth: The bits in use in 16-bit files, if they are not those of the model's training images.
+        layout: The axes of an array, such as `NHWC`, where the model's shape does not settle them.
+        resize: `pad`, `crop` or `stretch`: how the training images were resized, where the model does not know.
         warn: Hears of files that were skipped, and of images that are plainly unlike those of training.
 
     Example:
         >>> [prediction.file for prediction in capsmodels.predict(model, images[:2])]
         ['image 0', 'image 1']
     """
-    found = predict_scores(
-        model, images, batch_size=batch_size, skip_bad_files=skip_bad_files, bit_depth=bit_depth, warn=warn
-    )
-    return found.best()
+    reading: dict[str, Any] = {"skip_bad_files": skip_bad_files, "bit_depth": bit_depth, "layout": layout}
+    return predict_scores(model, images, batch_size=batch_size, resize=resize, warn=warn, **reading).best()
 
 
 def predict_scores(
@@ -99,130 +100,73 @@ def predict_scores(
     batch_size: int = 64,
     skip_bad_files: bool = False,
     bit_depth: int | None = None,
-    warn: Callable[[str], object] = warnings.warn,
+    layout: Layout | None = None,
+    resize: Fit | None = None,
+    warn: Warn = warnings.warn,
 ) -> Scores:
     """As `predict`, with the score of every class: `files`, `class_names`, and `scores` [images, classes].
 
     Args:
-        model, images, batch_size, skip_bad_files, bit_depth, warn: As for `predict`.
+        model, images, batch_size, skip_bad_files, bit_depth, layout, resize, warn: As for `predict`.
 
     Example:
         >>> capsmodels.predict_scores(model, images[:2]).scores.shape
         (2, 3)
     """
-    if batch_size < 1:
-        raise UserError(f"batch_size: must be at least 1, not {batch_size}.")
-    network, read, scores = open_model(model), list[str](), []
-    with evaluating(network):
-        for names, batch in batches_of(network, images, batch_size, skip_bad_files, bit_depth, warn):
-            read += names
-            scores.append(widen(_classify(network, batch)).cpu())
-    return Scores(read, network.class_names, torch.cat(scores).numpy())
+    choices = validate(Choices, {"layout": layout, "resize": resize}, "predict")
+    network, names, scores = open_model(model), list[str](), []
+    with seeded(0, network.input_mean.device), evaluating(network):
+        reader = reader_of(images, network, choices, bit_depth, skip_bad_files, warn)
+        for chunk, batch in inputs_of(reader, network, batch_size, warn):
+            names += chunk.names
+            scores.append(widen(classify(network, batch)).cpu())
+    return Scores(names, network.class_names, torch.cat(scores).numpy())
 
 
 def open_model(model: torch.nn.Module | PathLike) -> Model:
     return load_model(model_file(model)) if isinstance(model, str | os.PathLike) else unwrapped(model)
 
 
-def batches_of(
-    model: Model,
-    images: Any,
-    batch_size: int,
-    skip_bad_files: bool = False,
-    bit_depth: int | None = None,
-    warn: Callable[[str], object] = warnings.warn,
-) -> Iterator[tuple[Sequence[str], Tensor]]:
-    """Files or images in memory, as the model takes them, with their names."""
-    if isinstance(images, str | os.PathLike | Image.Image):
+def reader_of(
+    images: Any, model: Model, choices: Choices, bit_depth: int | None, skip_bad_files: bool, warn: Warn
+) -> Reader | FileReader:
+    """For files or for images in memory."""
+    description = description_of(model).with_fit(choices.resize)
+    if isinstance(images, str | os.PathLike):
         images = [images]
-    elif not hasattr(images, "shape") or np.ndim(images) == 1:
+    elif isinstance(images, Iterator | set | tuple) or (hasattr(images, "dtype") and _may_be_paths(images)):
         images = list(images)
     if isinstance(images, list) and all(isinstance(each, str | os.PathLike) for each in images):
-        files = list_files(images, warn)
-        return image_batches(model, files, batch_size, skip_bad_files, warn, file_opener(model, files, bit_depth))
+        return FileReader(list_files(images, warn), description, model.input_shape, bit_depth, skip_bad_files, warn)
     if bit_depth is not None:
         raise UserError("bit_depth: it is for files. Divide these images by their white instead.")
-    examples = open_images([images] if _is_one_image(images, model) else images, "images")
-    if not len(examples):
-        raise UserError("images: it is empty. Give at least one image.")
-    return _as_input(model, _read_examples(Reader.for_model(examples, model), images_at_once(model, batch_size)), warn)
+    examples = open_images(images, "images", description.axes(choices.layout, model.input_shape))
+    return Reader.of_new(examples, description, model.input_shape)
 
 
-def _is_one_image(images: Any, model: Model) -> bool:
-    """Three axes are a batch of grey images, unless the first or the last can be the channels."""
-    shape, (channels, *size) = tuple(getattr(images, "shape", ())), model.input_shape
-    if len(shape) == 3 and not (channels == 1 and list(shape[1:]) == size):
-        return not {shape[0], shape[2]}.isdisjoint({1, 3, channels})
-    return len(shape) == 2 and shape[1] != math.prod(size)
+def _may_be_paths(values: Any) -> bool:
+    return np.ndim(values) == 1 and getattr(values.dtype, "kind", None) in ("O", "U")
 
 
-def _read_examples(reader: Reader, batch_size: int) -> Iterator[tuple[Sequence[str], Tensor]]:
-    for positions in torch.arange(len(reader.examples)).split(batch_size):
-        if not (pixels := reader.pixels(positions.numpy())).isfinite().all():
-            raise not_finite("images")
-        yield [f"image {position}" for position in positions.tolist()], pixels
+def inputs_of(
+    reader: Reader | FileReader, model: Model, batch_size: int, warn: Warn, surveyed: bool = False
+) -> Iterator[tuple[Chunk, Tensor]]:
+    """Each batch as the model takes it. If they are unlike its training images, `warn` hears of it at the end."""
+    if batch_size < 1:
+        raise UserError(f"batch_size: must be at least 1, not {batch_size}.")
+    resemblance = Resemblance(model, reader.description.are_pictures)
+    for chunk in reader.chunks(images_at_once(model, batch_size), surveyed):
+        resemblance.add(chunk.names, chunk.pixels, chunk.stored is None or chunk.stored[0].dtype == np.uint8)
+        yield chunk, model.from_pixels(chunk.pixels.to(model.input_mean))
+    for warning in resemblance.warnings():
+        warn(warning)
 
 
 def images_at_once(model: Model, wanted: int) -> int:
-    return max(1, min(wanted, _VALUES_AT_ONCE // model.largest_tensor))
+    return max(1, min(wanted, VALUES_AT_ONCE // model.largest_tensor))
 
 
-def file_opener(model: Model, files: list[str], bit_depth: int | None = None) -> Opener:
-    """Reads files on the scale of the model's training images, and refuses those that it would turn black."""
-    if bit_depth is not None and bit_depth not in range(8, 17):
-        raise UserError(f"bit_depth: must be from 8 to 16, not {bit_depth}.")
-    trained = preparation_of(model)
-    extents = [extent for extent in decode_all(read_extent, files) if isinstance(extent, Extent)]
-    if bit_depth is None:
-        refuse_nearly_black([extent for extent in extents if not extent.are_floats], white_of(trained.bit_depth))
-    if trained.white > 1:
-        refuse_nearly_black([extent for extent in extents if extent.are_floats], trained.white)
-    return partial(read_image, bit_depth=bit_depth or trained.bit_depth, white=trained.white)
-
-
-def image_batches(
-    model: Model, files: list[str], batch_size: int, skip_bad_files: bool, warn: Callable[[str], object], opener: Opener
-) -> Iterator[tuple[Sequence[str], Tensor]]:
-    """The files, and their images as the model takes them. Bad files and odd images are reported at the end."""
-    return _as_input(model, _read_files(model, files, batch_size, skip_bad_files, warn, opener), warn)
-
-
-def _read_files(
-    model: Model, files: list[str], batch_size: int, skip_bad_files: bool, warn: Callable[[str], object], opener: Opener
-) -> Iterator[tuple[Sequence[str], Tensor]]:
-    bad_files: list[str] = []
-    inputs = _read_inputs(files, model, bad_files, opener)
-    while batch := list(islice(inputs, images_at_once(model, batch_size))):
-        if skip_bad_files or not bad_files:  # After a bad file, the rest are read only to name them all.
-            names, pixels = zip(*batch, strict=True)
-            yield names, torch.from_numpy(np.stack(pixels)).to(model.input_mean) / 255
-    if bad_files and not (skip_bad_files and len(bad_files) < len(files)):
-        remedy = [] if skip_bad_files else ["Repair or remove them, or pass --skip-bad-files (skip_bad_files=True)."]
-        lines = [f"  {line}" for line in by_cause(bad_files)]
-        raise UserError("\n".join(["These files cannot be read:", *lines, *remedy]))
-    for problem in bad_files:
-        warn(f"Skipped {problem}")
-
-
-def _as_input(
-    model: Model, batches: Iterator[tuple[Sequence[str], Tensor]], warn: Callable[[str], object]
-) -> Iterator[tuple[Sequence[str], Tensor]]:
-    unlike, count = dict[str, list[str]](), 0
-    for names, pixels in batches:
-        count += len(names)
-        for name, finding in zip(names, how_unlike_training(model, pixels), strict=True):
-            if finding and not takes_other_values(model):
-                unlike.setdefault(finding, []).append(name)
-        yield names, model.from_pixels(pixels.to(model.input_mean))
-    for finding, odd in unlike.items():
-        advice = " If the background is the other way round in training, invert them." * finding.endswith("edges")
-        warn(
-            f"Far {finding} than the model's training images, so their labels may be wrong whatever their scores: "
-            f"{len(odd):,} of {count:,} images, such as {', '.join(odd[:3])}.{advice}"
-        )
-
-
-def list_files(paths: list[PathLike], warn: Callable[[str], object]) -> list[str]:
+def list_files(paths: list[PathLike], warn: Warn) -> list[str]:
     passed_over = PassedOver()
     files: list[str] = []
     for path in (os.fspath(each) for each in paths):
@@ -234,26 +178,7 @@ def list_files(paths: list[PathLike], warn: Callable[[str], object]) -> list[str
     return files
 
 
-def _read_inputs(
-    files: list[str], model: Model, bad_files: list[str], opener: Opener
-) -> Iterator[tuple[str, np.ndarray]]:
-    (channels, height, width), trained = model.input_shape, preparation_of(model)
-    if channels not in (1, 3):
-        raise UserError(f"This model takes {channels} channels, and image files give 1 or 3. Give it arrays.")
-
-    def read(file: str) -> np.ndarray:
-        return trained.on_canvas(opener(file), model.input_shape)
-
-    ahead = max(1, _VALUES_AT_ONCE // (channels * height * width))
-    parts = (decode_all(read, files[start : start + ahead]) for start in range(0, len(files), ahead))
-    for file, result in zip(files, chain.from_iterable(parts), strict=True):
-        if isinstance(result, BadImage):
-            bad_files.append(str(result))
-        else:
-            yield file, result
-
-
-def _classify(model: Model, images: Tensor) -> Tensor:
+def classify(model: Model, images: Tensor) -> Tensor:
     try:
         return model(images)
     except RuntimeError as error:

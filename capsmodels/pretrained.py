@@ -12,6 +12,7 @@ from capsmodels.models.base import MODELS, Model
 from capsmodels.models.parts import chosen_parts
 from capsmodels.options import option_names
 from capsmodels.saving import load_model
+from capsmodels.seen_images import inherited
 from capsmodels.shipped import is_a_path, shipped_weights
 from capsmodels.sizing import create_if_it_fits
 from capsmodels.starting_weights import backbone_weights, load_backbone, take_weights
@@ -71,10 +72,12 @@ def pretrained_file(name: str, pretrained: Any) -> Path:
 
 
 def _to_fine_tune(trained: Model, source: str, given: dict[str, Any], options: dict[str, Any]) -> Model:
+    from capsmodels.data.description import KEY as DESCRIPTION  # It takes pydantic, which serving a model does not.
+
     given.setdefault("input_shape", trained.input_shape)
     if given.get("num_classes", trained.num_classes) == trained.num_classes:
         given.setdefault("class_names", trained.class_names)
-    model = create_if_it_fits(trained.name, **given, **_inherited(trained, options) | options)
+    model = create_if_it_fits(trained.name, **given, **_inherited_options(trained, options) | options)
     chosen = {key: model.get_buffer(key).clone() for key in given.keys() & {"input_mean", "input_std"}}
     try:
         not_taken = take_weights(model, trained)
@@ -86,12 +89,13 @@ def _to_fine_tune(trained: Model, source: str, given: dict[str, Any], options: d
     if model.input_shape[0] == trained.input_shape[0] and not chosen:
         model.input_scale = trained.input_scale
     model.metadata["init_from"] = {"source": source, "not_taken": not_taken}
-    if model.input_shape == trained.input_shape and "preparation" in trained.metadata:
-        model.metadata["preparation"] = trained.metadata["preparation"]
+    model.metadata |= inherited(trained.metadata)
+    if model.input_shape == trained.input_shape and DESCRIPTION in trained.metadata and not chosen:
+        model.metadata[DESCRIPTION] = trained.metadata[DESCRIPTION]
     return model
 
 
-def _inherited(trained: Model, options: dict[str, Any]) -> dict[str, Any]:
+def _inherited_options(trained: Model, options: dict[str, Any]) -> dict[str, Any]:
     """The trained model's options. A preset replaces them all, and another routing or rule those of its own."""
     if "preset" in options:
         return {}

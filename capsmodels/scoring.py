@@ -11,26 +11,30 @@ import numpy as np
 import torch
 
 from capsmodels import metrics, statistics
+from capsmodels.data.choices import Choices
+from capsmodels.data.description import description_of
 from capsmodels.data.examples import open_examples
-from capsmodels.data.labels import class_numbers
-from capsmodels.data.pixels import Reader
-from capsmodels.data.survey import groups_of, survey
-from capsmodels.devices import choose_device, moved_to
+from capsmodels.data.layout import Layout
+from capsmodels.data.reader import Reader
+from capsmodels.data.survey import choose_groups
+from capsmodels.devices import choose_device
 from capsmodels.errors import OptionError, UserError, suggest
-from capsmodels.inspection import evaluating
+from capsmodels.images.preparation import Fit
 from capsmodels.models.base import Model
 from capsmodels.names import printable
-from capsmodels.prediction import images_at_once, open_model
-from capsmodels.seen_images import ROLES, were_seen
+from capsmodels.prediction import open_model
+from capsmodels.scored_set import Scored, labels_for, marks_of, scored_by
+from capsmodels.seen_images import ROLES, new_images
+from capsmodels.splitting.assignment import TEST
 from capsmodels.tables import Cells, ShownAsTable
 from capsmodels.training.randomness import seeded
+from capsmodels.validation import validate
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 Measure = Literal["accuracy", "balanced_accuracy", "auc"]
 HEADINGS = {"accuracy": "Accuracy", "balanced_accuracy": "Balanced accuracy", "auc": "AUC"}
-ALL_SEEN = "All these images were used in training or validation, so this says little about new ones."
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -138,17 +142,28 @@ class Comparisons(ShownAsTable, Mapping[str, statistics.Comparison]):
         return Cells(headings, rows, [*self.notes, *advice], text_columns=2)
 
 
-def evaluate(model: Any, data: Any, *, batch_size: int = 256, device: str | torch.device = "auto") -> Evaluation:
+def evaluate(
+    model: Any,
+    data: Any,
+    *,
+    batch_size: int = 256,
+    device: str | torch.device = "auto",
+    layout: Layout | None = None,
+    resize: Fit | None = None,
+    group: str | None = None,
+) -> Evaluation:
     """Score a model on labelled images.
 
-    Images that the model was trained or validated on are left out of the figures, with a warning. If there are no
-    others, they are all scored, and the table says so.
+    Images that the model was trained or validated on are left out of the figures, with the rest of their groups and
+    with a warning. If there are no others, they are all scored, and the table says so.
 
     Args:
         model: A model, a result of `fit`, the path of a model file, or the name of pretrained weights.
         data: In any form that `fit` takes. With groups, the intervals are over the groups.
         batch_size: Images scored at once.
         device: `auto` takes a GPU if there is one.
+        layout, resize: As for `predict`.
+        group: As for `fit`.
 
     Example:
         >>> found = capsmodels.evaluate(model, (images, labels))
@@ -156,8 +171,9 @@ def evaluate(model: Any, data: Any, *, batch_size: int = 256, device: str | torc
         (60, 3)
     """
     network = _opened(model)
-    test = _TestSet(data, [network], batch_size, choose_device(device))
-    scores, values, intervals = test.scores(network), {}, {}
+    choices = validate(Choices, {"layout": layout, "resize": resize, "group": group}, "evaluate")
+    test = _TestSet(data, [network], choices, batch_size, choose_device(device))
+    (scores,), values, intervals = test.scores, {}, {}
     for measure in HEADINGS:
         if measure == "auc" and test.has_one_class:
             values[measure], intervals[measure] = math.nan, (math.nan, math.nan)
@@ -177,6 +193,9 @@ def compare(
     margin: float = statistics.MARGIN,
     batch_size: int = 256,
     device: str | torch.device = "auto",
+    layout: Layout | None = None,
+    resize: Fit | None = None,
+    group: str | None = None,
 ) -> Comparisons:
     """Judge each entry after the first against the first, on the same images.
 
@@ -189,6 +208,7 @@ def compare(
         margin: An entry is `equivalent` if its whole interval lies within this of zero.
         batch_size: Images scored at once.
         device: `auto` takes a GPU if there is one.
+        layout, resize, group: As for `evaluate`.
 
     Example:
         >>> found = capsmodels.compare({"one": [model], "other": [other_model]}, (images, labels))
@@ -198,12 +218,13 @@ def compare(
     if measure not in HEADINGS:
         raise OptionError("measure", f"there is no measure {measure!r}. {suggest(measure, HEADINGS)}")
     entries = _entries(models)
-    test = _TestSet(data, [model for seeds in entries.values() for model in seeds], batch_size, choose_device(device))
+    choices = validate(Choices, {"layout": layout, "resize": resize, "group": group}, "compare")
+    everyone = [model for seeds in entries.values() for model in seeds]
+    test = _TestSet(data, everyone, choices, batch_size, choose_device(device))
     if measure == "auc" and test.has_one_class:
         raise OptionError("measure", "auc needs images of two classes. Use accuracy.")
     outcomes = []
-    for name, seeds in entries.items():
-        scores = [test.scores(model) for model in seeds]
+    for name, scores in zip(entries, np.split(np.stack(test.scores), len(entries)), strict=True):
         if len({each.tobytes() for each in scores}) < len(scores):
             raise UserError(f"models: two of {name!r} give the very same scores. Train each anew, with its own `seed`.")
         outcomes.append([test.outcomes(each, measure) for each in scores])
@@ -230,40 +251,38 @@ def _entries(models: Mapping[str, Any]) -> dict[str, list[Model]]:
 
 
 class _TestSet:
-    """The data, and which of its images are new to all the models."""
+    """Every model's scores on the data, and which of its images are new to them all."""
 
-    def __init__(self, data: Any, models: Sequence[Model], batch_size: int, device: torch.device) -> None:
-        if batch_size < 1:
-            raise OptionError("batch_size", f"must be at least 1, not {batch_size}.")
-        self.examples, self.batch_size, self.device = open_examples(data, "data"), batch_size, device
+    def __init__(
+        self, data: Any, models: Sequence[Model], choices: Choices, batch_size: int, device: torch.device
+    ) -> None:
+        descriptions, remarks = [description_of(model).with_fit(choices.resize) for model in models], list[str]()
         with seeded(0, device):
-            surveyed = survey(self._reader(models[0]), describes=True)
-        self.labels, *others = (self._labels_for(model, surveyed.labels) for model in models)
-        if not all(np.array_equal(self.labels, each) for each in others):
-            raise UserError("models: they number their classes differently. Train them all on the same classes.")
-        assert surveyed.pictures
-        signatures, groups = surveyed.pictures.signatures, groups_of(self.examples, self.labels)
-        seen = np.any([were_seen(model.metadata, signatures, role) for model in models for role in ROLES], axis=0)
-        seen = seen if groups is None else np.isin(groups, groups[seen])
-        self.counted = seen if seen.all() else ~seen
+            examples = open_examples(data, "data", descriptions[0].axes(choices.layout, models[0].input_shape))
+        if examples.labels:
+            labels_for(models, examples.labels)  # So that a slip in them shows at once.
+        scored: list[Scored] = []
+        for number, (model, description) in enumerate(zip(models, descriptions, strict=True)):
+            with seeded(0, device):
+                reader = Reader.of_new(examples, description, model.input_shape)
+                is_first_of_its_kind = description not in descriptions[:number]
+                scored.append(scored_by(model, reader, batch_size, device, remarks.append, is_first_of_its_kind))
+        self.scores, surveys = [each.scores for each in scored], [each.survey for each in scored if each.survey]
+        self.labels, paths = labels_for(models, surveys[0].labels(examples)), surveys[0].paths()
+        splits = np.full(len(examples), TEST)
+        grouping = choose_groups(choices.group, examples.groups, paths, self.labels, splits, remarks.append)
+        marks = marks_of(
+            surveys, grouping, paths, [models[0].class_names[label] for label in self.labels], choices.group
+        )
+        groups = grouping.numbers if grouping else None
+        self.counted, seen = new_images([model.metadata for model in models], marks, groups, ROLES, "pass group='none'")
         self.groups = None if groups is None else groups[self.counted]
         self.has_one_class = len(np.unique(self.labels[self.counted])) < 2
         in_groups = "" if self.groups is None else f" in {len(np.unique(self.groups)):,} groups"
-        self.notes = [f"{self.counted.sum():,} images{in_groups}."]
-        if seen.any():
-            related = "" if groups is None else ", or that share a group with one"
-            left_out = f"Left out {seen.sum():,} image(s) that were used in training or validation{related}."
-            self.notes.append(ALL_SEEN if seen.all() else left_out)
-            warnings.warn(self.notes[-1], stacklevel=3)
-
-    def scores(self, model: Model) -> np.ndarray:
-        size, found = images_at_once(model, self.batch_size), []
-        with seeded(0, self.device), moved_to(model, self.device), evaluating(model):
-            reader = self._reader(model)
-            for positions in torch.arange(len(self.examples)).split(size):
-                pixels = reader.pixels(positions.numpy(), self.device).to(model.input_mean.dtype)
-                found.append(model(model.from_pixels(pixels)).float().nan_to_num().cpu())
-        return torch.cat(found).numpy()
+        chosen = [grouping.explanation("`group`", "count as one")] if grouping and grouping.is_guess else []
+        self.notes = [f"{self.counted.sum():,} images{in_groups}.", *chosen, *seen, *dict.fromkeys(remarks)]
+        for note in self.notes[1 + len(chosen) :]:
+            warnings.warn(note, stacklevel=3)
 
     def outcomes(self, scores: np.ndarray, measure: str) -> np.ndarray:
         """A number for each counted image, whose mean is the measure."""
@@ -272,12 +291,3 @@ class _TestSet:
             return metrics.auc_parts(scores, labels)
         correct = (scores.argmax(1) == labels).astype(float)
         return correct if measure == "accuracy" else metrics.balanced_accuracy_parts(correct, labels)
-
-    def _reader(self, model: Model) -> Reader:
-        reader = Reader.for_model(self.examples, model)
-        reader.refuse_arrays_of_another_size()
-        return reader
-
-    def _labels_for(self, model: Model, labels: np.ndarray) -> np.ndarray:
-        names = self.examples.class_names if model.names_its_classes else None
-        return class_numbers(labels, names, model.class_names, "data")

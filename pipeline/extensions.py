@@ -51,6 +51,7 @@ class Question:
     measure: ClassVar[Callable[["Subject", Any], "Answer"]]
     build: ClassVar[Callable[["Evaluation"], list["Section"]] | None] = None  # its own part of the report
     ABOUT_OPTIONS: ClassVar[Collection[str] | None] = ()  # It is put to the ablations of these options; None: of all.
+    FOR_PICTURES: ClassVar[bool] = False  # It is then not asked of signals and other arrays.
     TIMED: ClassVar[bool] = False  # It then runs last, on the driver, with nothing beside it.
     # Raise a question's own when its answers change, and this one when what all questions are given changes.
     version: ClassVar[int] = 1

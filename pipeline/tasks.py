@@ -11,6 +11,7 @@ import torch.nn.functional as F
 from pydantic import Field, ValidationInfo, field_validator, model_validator
 from torch import Tensor
 
+from capsmodels.data.description import Description
 from capsmodels.errors import UserError, suggest
 from capsmodels.settings import StrictSettings
 from capsmodels.training.images import Batch as Batch  # Plugins import it from here.
@@ -66,7 +67,7 @@ class Source(LabelledImages):
     [batch, draws] random numbers, and `self.pixels(indices)` gives floats [batch, C, H, W] in [0, 1].
 
     Args:
-        images: uint8 [N, C, H, W].
+        images: [N, C, H, W]: uint8, or float32 for arrays that are no pictures.
         labels: [N].
         settings: The section `task` of `params.yaml`.
 
@@ -200,10 +201,13 @@ class Task:
     input_shape: Shape
     mean: tuple[float, ...]
     std: tuple[float, ...]
+    description: Description
 
     def bind(self, images: Tensor, labels: Tensor) -> Source:
-        """One split: uint8 images [N, C, H, W] and their labels, on any device."""
-        return TASKS.get(self.settings.name)(images, labels, self.settings)
+        """One split: its stored images [N, C, H, W] and their labels, on any device."""
+        source = TASKS.get(self.settings.name)(images, labels, self.settings)
+        source.scale, source.are_pictures = self.description.stored_scale, self.description.are_pictures
+        return source
 
     def bind_split(self, split: Split, device: torch.device | str = "cpu") -> Source:
         """On a CPU the images stay in their read-only file, which does no harm: a source only ever indexes them."""
@@ -212,7 +216,9 @@ class Task:
 
 
 def build_task(settings: TaskSettings, data: PreparedData) -> Task:
+    if settings.name in TASK_OF_SETTING.values() and not data.description.are_pictures:
+        raise UserError(f"task.name: {settings.name!r} is for pictures, and these arrays are none. Use 'plain'.")
     channels, height, width = data.input_shape
     shape = TASKS.get(settings.name).input_shape((channels, height, width), settings)
     copies = shape[0] // channels
-    return Task(settings, shape, tuple(data.mean) * copies, tuple(data.std) * copies)
+    return Task(settings, shape, tuple(data.mean) * copies, tuple(data.std) * copies, data.description)

@@ -10,12 +10,13 @@ from pipeline.data.settings import load_data_settings
 from pipeline.datasets import load_source
 from pipeline.paths import PREPARED
 from pipeline.settings.datasets import naming
+from pipeline.study.planning import planned_backbone_side
 
 
 def main() -> None:
     for label, settings in load_data_settings().items():
         with naming(label):
-            data = prepare(load_source(settings), settings, PREPARED / label)
+            data = prepare(load_source(settings), settings, PREPARED / label, planned_backbone_side(label))
         print_counts(data)
         print(f"Contact sheet: {PREPARED / label / CONTACT_SHEET}", flush=True)
         for warning in data.warnings:

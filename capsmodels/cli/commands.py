@@ -71,6 +71,7 @@ def predict(arguments: argparse.Namespace) -> None:
         batch_size=arguments.batch_size,
         skip_bad_files=arguments.skip_bad_files,
         bit_depth=arguments.bit_depth,
+        resize=arguments.resize,
         warn=_warn,
     )
     if isinstance(sys.stdout, io.TextIOWrapper):

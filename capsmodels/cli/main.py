@@ -114,6 +114,9 @@ def build_parser() -> argparse.ArgumentParser:
         command.add_argument(
             "--bit-depth", metavar="N", type=_positive, help="bits in use in 16-bit pixels (default: as in training)"
         )
+        command.add_argument(
+            "--resize", choices=["pad", "crop", "stretch"], help="how training resized, if the model does not know"
+        )
 
     explain = add("explain", commands.explain, "draw the scores and the regions that mattered, for each image")
     explain.add_argument("model", metavar="MODEL", type=Path, help=_SAVED_MODEL)

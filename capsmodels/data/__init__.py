@@ -1,1 +1,1 @@
-"""Images and labels as a program holds them: arrays, tensors, PIL images and torch data sets."""
+"""What an input is, and how arrays, torch data sets and files are read as that."""

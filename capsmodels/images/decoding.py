@@ -8,7 +8,7 @@ import tifffile
 from PIL import Image, ImageOps
 from PIL.ExifTags import Base as Tag
 
-from capsmodels.images.scale import to_bytes, white_of
+from capsmodels.images.scale import Scale
 
 
 def deep_samples(image: Any, stream: BinaryIO) -> tuple[np.ndarray, int] | None:
@@ -36,13 +36,13 @@ def deep_samples(image: Any, stream: BinaryIO) -> tuple[np.ndarray, int] | None:
     return None
 
 
-def decode(image: Any, stream: BinaryIO, bit_depth: int, white: float) -> Image.Image:
+def decode(image: Any, stream: BinaryIO, whole: Scale, floats: Scale) -> Image.Image:
     """The upright picture that was opened from `stream`, in a mode of at most 8 bits a sample."""
     if found := deep_samples(image, stream):
         values, bits = np.atleast_3d(found[0]), found[1]
-        depth = bits if bits < 16 else bit_depth
-        levels = to_bytes(values, white if values.dtype.kind == "f" else white_of(depth))
-        tags, mode = getattr(image, "tag_v2", {}), ("L", "LA", "RGB", "RGBA")[values.shape[2] - 1]
+        scale = floats if values.dtype.kind == "f" else Scale.of_bits(bits) if bits < 16 else whole
+        levels = scale.checked_bytes(values.transpose(2, 0, 1)).transpose(1, 2, 0)
+        tags, mode = getattr(image, "tag_v2", {}), ("L", "LA", "RGB", "RGBA")[levels.shape[2] - 1]
         if tags.get(Tag.PhotometricInterpretation) == 0:  # X-ray scanners often store white as zero.
             levels = 255 - levels
         mode = "CMYK" if image.mode == "CMYK" else "RGBa" if tags.get(Tag.ExtraSamples) == (1,) else mode

@@ -1,98 +1,72 @@
-"""How a picture becomes an array of one fixed shape. A trained model carries this with it."""
+"""How a picture is brought to one size and one number of channels."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
-from typing import Any, Self
+from dataclasses import dataclass
+from typing import Annotated, Literal
 
 import numpy as np
 from PIL import Image, ImageOps
+from pydantic import Field
 
-from capsmodels.errors import UserError
-
-FORMAT_VERSION = 2  # Version 1 has no `white`.
 # A chosen size suits every model: none needs more than the smallest, and CapsNet grows fast past the largest.
 SMALLEST_SIDE, LARGEST_SIDE = 28, 64
 _RESAMPLING = Image.Resampling.BICUBIC
 _LUMA = np.array([19595, 38470, 7471], dtype=np.uint32)  # ITU-R BT.601, in 65536ths.
 
+Fit = Literal["pad", "crop", "stretch"]
+Shape = tuple[int, int, int]
+
 
 @dataclass(frozen=True)
-class Preparation:
-    channels: int
-    height: int
-    width: int
-    fit: str = "pad"
-    bit_depth: int = 16  # in use in 16-bit samples
-    white: float = 1  # of floats
+class Step:
+    """One of a `Dataset`'s transforms, as torchvision defines it. A single size is the shorter side, or the margin."""
 
-    @property
-    def shape(self) -> tuple[int, int, int]:
-        return self.channels, self.height, self.width
+    name: Literal["resize", "centre_crop", "pad", "grey"]
+    size: Annotated[tuple[Annotated[int, Field(ge=1, le=8192)], ...], Field(min_length=1, max_length=2)] = (1,)
+    filter: Literal["nearest", "bilinear", "bicubic", "lanczos"] = "bilinear"
 
-    def apply(self, image: Image.Image) -> np.ndarray:
-        """An RGB picture as uint8 [C, H, W]."""
-        return with_channels(np.asarray(self._resize(image)).transpose(2, 0, 1).copy(), self.channels)
-
-    def on_canvas(self, image: Image.Image, shape: tuple[int, int, int]) -> np.ndarray:
-        """For a model of that input shape. The placed and overlapping tasks put each image on a larger black canvas."""
-        channels, height, width = shape
-        if image.size == (width, height):
-            return replace(self, channels=channels, height=height, width=width).apply(image)
-        inner = replace(self, channels=channels, height=min(height, self.height), width=min(width, self.width))
-        rows, columns = height - inner.height, width - inner.width
-        return np.pad(
-            inner.apply(image), ((0, 0), (rows // 2, rows - rows // 2), (columns // 2, columns - columns // 2))
-        )
-
-    def _resize(self, image: Image.Image) -> Image.Image:
-        size = (self.width, self.height)
-        if image.size == size:
-            return image
-        if self.fit == "stretch":
-            return image.resize(size, _RESAMPLING)
-        if self.fit == "crop":
-            return ImageOps.fit(image, size, _RESAMPLING)
-        # ImageOps.pad rounds the short side of a thin strip to nothing.
-        scale = min(self.width / image.width, self.height / image.height)
-        width, height = (max(1, round(side * scale)) for side in image.size)
-        canvas = Image.new("RGB", size)
-        canvas.paste(image.resize((width, height), _RESAMPLING), ((size[0] - width) // 2, (size[1] - height) // 2))
-        return canvas
-
-    def to_json(self) -> dict[str, Any]:
-        """In version 1 where that says it all, because the data's hash and so every trial's key is made from it."""
-        fields = asdict(self)
-        white = fields.pop("white")
-        return {"format_version": 1, **fields} | ({} if white == 1 else {"format_version": 2, "white": white})
-
-    @classmethod
-    def from_json(cls, stored: Any) -> Self:
-        fields = dict(stored) if isinstance(stored, dict) else {}
-        version = fields.pop("format_version", None)
-        if isinstance(version, int) and version > FORMAT_VERSION:
-            raise UserError(f"The model's image preparation has format version {version}. Upgrade capsmodels.")
-        numbers = [fields.get(name) for name in ("channels", "height", "width", "bit_depth")]
-        white = fields.setdefault("white", 1)
-        has_white = isinstance(white, int | float) and 0 < white < 2**16
-        if len(fields) == 6 and has_white and all(isinstance(number, int) and number > 0 for number in numbers):
-            preparation = cls(**fields) if fields.get("fit") in ("pad", "crop", "stretch") else None
-            if preparation and preparation.channels in (1, 3) and 8 <= preparation.bit_depth <= 16:
-                return preparation
-        raise UserError(f"The model's image preparation is damaged: {stored!r:.200}")
+    def apply(self, picture: Image.Image) -> Image.Image:
+        height, width = self.size[0], self.size[-1]
+        if self.name == "grey":
+            return picture.convert("L").convert("RGB")
+        if self.name == "pad":
+            return ImageOps.expand(picture, self.size[0])
+        if self.name == "centre_crop":
+            spare = picture.width - width, picture.height - height
+            left, top = (round(each / 2) if each > 0 else -(-each // 2) for each in spare)
+            return picture.crop((left, top, left + width, top + height))
+        if len(self.size) == 1:
+            width, height = (int(self.size[0] * side / min(picture.size)) for side in picture.size)
+        return picture.resize((width, height), Image.Resampling[self.filter.upper()])
 
 
-def sensible_size(sizes: Sequence[tuple[int, ...]]) -> tuple[int, int]:
-    """The median of these (height, width), brought within the bounds."""
+def resized(picture: Image.Image, height: int, width: int, fit: Fit) -> Image.Image:
+    size = (width, height)
+    if picture.size == size:
+        return picture
+    if fit == "stretch":
+        return picture.resize(size, _RESAMPLING)
+    if fit == "crop":
+        return ImageOps.fit(picture, size, _RESAMPLING)
+    # ImageOps.pad rounds the short side of a thin strip to nothing.
+    own, canvas = size_within(picture, height, width), Image.new("RGB", size)
+    canvas.paste(picture.resize(own, _RESAMPLING), ((width - own[0]) // 2, (height - own[1]) // 2))
+    return canvas
+
+
+def size_within(picture: Image.Image, height: int, width: int) -> tuple[int, int]:
+    """The largest (width, height) that has the picture's proportions and fits."""
+    zoom = min(width / picture.width, height / picture.height)
+    return max(1, round(picture.width * zoom)), max(1, round(picture.height * zoom))
+
+
+def sensible_size(sizes: Sequence[tuple[int, ...]], backbone_side: int | None = None) -> tuple[int, int]:
+    """The median of these (height, width), brought within the bounds. A backbone is given up to its own side."""
     height, width = np.median(sizes or [(SMALLEST_SIDE, SMALLEST_SIDE)], axis=0)
-    zoom = min(max(1, SMALLEST_SIDE / min(height, width)), LARGEST_SIDE / max(height, width))
+    # A backbone's side is for the shorter one, as it was in that network's training.
+    largest = max(LARGEST_SIDE / max(height, width), (backbone_side or 0) / min(height, width))
+    zoom = min(max(1, SMALLEST_SIDE / min(height, width)), largest)
     return max(SMALLEST_SIDE, round(height * zoom)), max(SMALLEST_SIDE, round(width * zoom))
-
-
-def normalisation(means: np.ndarray, mean_squares: np.ndarray) -> tuple[list[float], list[float]]:
-    """Each channel's mean and deviation in [0, 1], from those of its bytes. Models divide by the deviation, so it is
-    at least one grey level."""
-    deviations = np.sqrt(np.maximum(mean_squares - means**2, 1))
-    return (means / 255).round(6).tolist(), (deviations / 255).round(6).tolist()
 
 
 def as_picture(pixels: np.ndarray) -> Image.Image:
@@ -100,10 +74,16 @@ def as_picture(pixels: np.ndarray) -> Image.Image:
     return Image.fromarray(with_channels(pixels, 3).transpose(1, 2, 0))
 
 
+def as_bytes(picture: Image.Image, channels: int) -> np.ndarray:
+    """An RGB picture as uint8 [C, H, W]."""
+    return with_channels(np.asarray(picture).transpose(2, 0, 1).copy(), channels)
+
+
 def with_channels(pixels: np.ndarray, channels: int) -> np.ndarray:
-    """uint8 [C, H, W] as grey or as colour. Grey survives the trip through colour unchanged."""
-    if len(pixels) == channels:
+    """uint8 [..., C, H, W] as grey or as colour. Grey survives the trip through colour unchanged."""
+    if pixels.shape[-3] == channels:
         return pixels
-    if channels == 3:
-        return pixels.repeat(3, axis=0)
-    return (((pixels * _LUMA[:, None, None]).sum(axis=0, keepdims=True) + 0x8000) >> 16).astype(np.uint8)
+    if pixels.shape[-3] == 3:
+        return (((pixels * _LUMA[:, None, None]).sum(-3, np.uint32, keepdims=True) + 0x8000) >> 16).astype(np.uint8)
+    grey = pixels if pixels.shape[-3] == 1 else pixels.mean(-3, keepdims=True).astype(np.uint8)
+    return grey.repeat(channels, axis=-3)

@@ -12,7 +12,7 @@ from PIL import Image, ImageCms, ImageSequence, UnidentifiedImageError
 from PIL.ExifTags import Base as Tag
 
 from capsmodels.images.decoding import decode, deep_samples
-from capsmodels.images.scale import BadImage, Extent, extent_of
+from capsmodels.images.scale import FRACTIONS, SIXTEEN_BITS, BadImage, Extent, Scale, extent_of
 
 MAX_PIXELS = 150_000_000
 MAX_PREVIEWS = 32
@@ -29,14 +29,23 @@ _UNREAD_SIGNATURES = {
 }
 
 
-def read_image(path: Path | str, bit_depth: int = 16, white: float = 1) -> Image.Image:
-    """`bit_depth` is the number of bits in use if the file has 16 a sample, and `white` is for a file of floats."""
+def read_image(path: Path | str, whole: Scale = SIXTEEN_BITS, floats: Scale = FRACTIONS) -> Image.Image:
+    """The scales are for files that leave white unsaid: those of whole numbers of 16 bits or more, and of floats."""
     with _opened(path) as (image, stream):
         _refuse_unusable(image)
         if image.format == "PNG":
             image.verify()  # Decoding alone does not look at the checksums.
             image = Image.open(stream, formats=["PNG"])
-        return to_rgb(decode(image, stream, bit_depth, white))
+        return to_rgb(decode(image, stream, whole, floats))
+
+
+def read_as_stored(path: Path | str) -> Image.Image:
+    """As torchvision's `ImageFolder` reads a file: with no regard to its EXIF rotation or its transparency."""
+    with _opened(path) as (image, _):
+        _refuse_unusable(image)
+        if image.mode.startswith(("I", "F")) and np.asarray(image).max() > 255:
+            raise BadImage("torchvision's loader clips its values at 255; pass loader=PIL.Image.open to the data set")
+        return image.convert("RGB")
 
 
 def read_extent(path: Path | str) -> Extent | None:

@@ -1,11 +1,12 @@
-"""Which stored value is white, for pixels that are not bytes.
+"""Which stored values are black and white.
 
 One scale serves a whole data set. Stretching each image to its own range would erase differences between images.
 """
 
 import math
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -14,74 +15,177 @@ from capsmodels.errors import UserError
 WHITES = (1, 255, 1023, 4095, 16383, 65535)  # Fractions, and 8, 10, 12, 14 and 16 bits.
 OVERSHOOT = 1.25  # Resizing floats leaves values this far past white.
 NEARLY_BLACK = 1 / 16  # of white
+OTHER_SCALE = 8  # Two sets are on different scales if their typical images differ by this factor.
 _SATURATED = 65535  # Hot pixels and burnt-in text, whatever the depth. It is white on every scale.
-_STRAY_SHARE, _STRAY_PIXELS = 0.001, 4
-_MOST_ABOVE, MOST_BELOW = 0.05, 0.01  # The share of an image's pixels, and their mean depth below black.
+_STRAY_SHARE, _STRAY_PIXELS, _STRAY_IMAGES = 0.001, 4, 0.02
+_MOST_ABOVE, _MOST_BELOW = 0.05, 0.01  # The share of an image's pixels, and their mean depth below black.
 
 
 class BadImage(UserError):
     """An image that is missing, cannot be read whole, or is on another scale than the rest."""
 
 
-class Extent(NamedTuple):
-    """How far one image's values reach."""
+@dataclass(frozen=True)
+class Scale:
+    """`black` and `white` hold one value, or one a channel.
 
-    largest: float
-    lit: int  # Pixels above zero.
-    above: tuple[int, ...]  # Pixels too large for each of WHITES.
-    are_floats: bool
+    `pixels` start at 0. `normalised` ends are those of a known `Normalize`. `measured` ends are only as far as the
+    training values reached, so they do not say what a byte would have become.
+    """
+
+    black: tuple[float, ...]
+    white: tuple[float, ...]
+    kind: Literal["pixels", "normalised", "measured"]
+
+    @classmethod
+    def up_to(cls, white: float) -> "Scale":
+        return cls((0.0,), (float(white),), "pixels")
+
+    @classmethod
+    def of_bits(cls, bit_depth: int) -> "Scale":
+        return cls.up_to(2**bit_depth - 1)
+
+    @classmethod
+    def between(cls, low: np.ndarray, high: np.ndarray) -> "Scale":
+        """From each channel's extremes. A constant channel gets a width, since values are divided by it."""
+        low, high = np.array([low, high], np.float32).reshape(2, -1)
+        return cls(tuple(low.tolist()), tuple(np.where(high > low, high, low + 1 + abs(low)).tolist()), "measured")
+
+    @property
+    def low(self) -> float:
+        return min(self.black)
+
+    @property
+    def high(self) -> float:
+        return max(self.white)
+
+    @property
+    def is_usual(self) -> bool:
+        """Fractions, or 8 to 16 bits. A model takes such images in [0, 1]."""
+        return self.kind == "pixels" and (self.high == 1 or self.high >= 255)
+
+    @property
+    def ends(self) -> np.ndarray:
+        """float32 [2, C or 1, 1, 1]."""
+        return np.array([self.black, self.white], np.float32)[..., None, None]
+
+    def fractions(self, values: np.ndarray) -> np.ndarray:
+        """[..., C, H, W] as float32, with black at 0 and white at 1."""
+        black, white = self.ends
+        return (values.astype(np.float32) - black) / (white - black)
+
+    def to_bytes(self, values: np.ndarray) -> np.ndarray:
+        """[..., C, H, W] as uint8. What lies beyond black or white is clipped."""
+        if self.kind != "pixels":
+            return FRACTIONS.to_bytes(self.fractions(values))
+        if values.dtype == np.uint8 and self == BYTES:
+            return values
+        if not (values.min() >= 0 and values.max() <= self.high):
+            values = values.astype(np.float64).clip(0, self.high)
+        if self.high > 255:
+            return (values.astype(np.uint16) >> (bit_depth_of(self.high) - 8)).astype(np.uint8)
+        return np.rint(values * np.float32(255 / self.high)).astype(np.uint8)
+
+    def why_not_for(self, image: np.ndarray) -> str | None:
+        """None for an image on this scale, which allows for stray pixels and a small overshoot."""
+        low, high = float(image.min()), float(image.max())
+        if low >= self.low and high <= self.high:
+            return None
+        if math.isfinite(low) and math.isfinite(high):
+            fractions = self.fractions(image)
+            above = np.count_nonzero((fractions > OVERSHOOT) & (image != np.int32(_SATURATED)))
+            if above <= max(1, _MOST_ABOVE * image.size) and -fractions.clip(-1, 0).mean() <= _MOST_BELOW:
+                return None
+        return f"its values run from {low:g} to {high:g}, outside {self.low:g} to {self.high:g}"
+
+    def checked_bytes(self, image: np.ndarray) -> np.ndarray:
+        if reason := self.why_not_for(image):
+            has_depth = self.kind == "pixels" and self.high >= 255 and image.min() >= 0
+            raise BadImage(f"{reason}; rescale it{', or set the bit depth' if has_depth else ''}")
+        return self.to_bytes(image)
 
 
-def extent_of(values: np.ndarray) -> Extent:
-    lit = values[(values > 0) & (values != np.int32(_SATURATED)) & np.isfinite(values)].astype(np.float32)
-    slack = 1 if (lit == lit.round()).all() else OVERSHOOT
-    above = tuple(int(np.count_nonzero(lit > white * slack)) for white in WHITES)
-    return Extent(float(lit.max(initial=0)), len(lit), above, values.dtype.kind == "f")
-
-
-def choose_white(extents: Sequence[Extent], otherwise: float) -> float:
-    """The smallest usual white that all but a few stray pixels fit under. Values that fit none well get their own."""
-    if not (lit := sum(extent.lit for extent in extents)):
-        return otherwise
-    strays = min(max(_STRAY_PIXELS, _STRAY_SHARE * lit), lit / 2)
-    above = np.sum([extent.above for extent in extents], axis=0)
-    white = next((white for white, count in zip(WHITES, above, strict=True) if count <= strays), WHITES[-1])
-    largest = max(extent.largest for extent in extents)
-    if white <= 255 and largest <= 2 ** math.ceil(math.log2(white)) * NEARLY_BLACK:
-        return 2.0 ** math.ceil(math.log2(largest))
-    return white
-
-
-def refuse_nearly_black(extents: Sequence[Extent], white: float) -> None:
-    """For images that are to be read on a trained model's scale."""
-    if 0 < (largest := max((extent.largest for extent in extents), default=0)) <= white * NEARLY_BLACK:
-        raise UserError(
-            f"No pixel is above {largest:g}, and the model takes {white:g} for white, so every image would be nearly "
-            "black. Rescale them, or give their bit depth with --bit-depth (bit_depth)."
-        )
-
-
-def white_of(bit_depth: int) -> int:
-    return 2**bit_depth - 1
+FRACTIONS, BYTES, SIXTEEN_BITS = Scale.up_to(1), Scale.of_bits(8), Scale.of_bits(16)
 
 
 def bit_depth_of(white: float) -> int:
     return max(8, math.ceil(math.log2(white)))
 
 
-def to_bytes(values: np.ndarray, white: float) -> np.ndarray:
-    """One image as uint8. Stray pixels and a small overshoot are clipped, and an image on another scale is refused."""
-    low, high = float(values.min()), float(values.max())
-    if not (low >= 0 and high <= white):
-        if not (math.isfinite(low) and math.isfinite(high)) or _is_on_another_scale(values.astype(np.float32), white):
-            remedy = "rescale it, or set the bit depth" if low >= 0 and white >= 255 else "rescale it"
-            raise BadImage(f"its values run from {low:g} to {high:g}, outside 0 to {white:g}; {remedy}")
-        values = values.astype(np.float64).clip(0, white)
-    if white > 255:
-        return (values.astype(np.uint16) >> (bit_depth_of(white) - 8)).astype(np.uint8)
-    return np.rint(values * np.float32(255 / white)).astype(np.uint8)
+class Extent(NamedTuple):
+    """How far one image's values reach. Zeros, which may be padding, and saturated pixels have no say."""
+
+    smallest: float
+    largest: float
+    lit: int  # Pixels above zero.
+    above: tuple[int, ...]  # Pixels too large for each of WHITES.
+    depth: float  # How far its pixels lie below zero, on average.
+    are_whole: bool
+    are_floats: bool
 
 
-def _is_on_another_scale(values: np.ndarray, white: float) -> bool:
-    above = np.count_nonzero((values > OVERSHOOT * white) & (values != _SATURATED))
-    return bool(above > max(1, _MOST_ABOVE * values.size) or -values.clip(-white, 0).mean() > MOST_BELOW * white)
+def extent_of(values: np.ndarray) -> Extent:
+    shown = values[(values != 0) & (values != np.int32(_SATURATED)) & np.isfinite(values)].astype(np.float32)
+    smallest, largest = (float(shown.min()), float(shown.max())) if shown.size else (0.0, 0.0)
+    are_whole = values.dtype.kind != "f" or bool((shown == shown.round()).all())
+    limits = (white * (1 if are_whole else OVERSHOOT) for white in WHITES)
+    above = tuple(int(np.count_nonzero(shown > limit)) if largest > limit else 0 for limit in limits)
+    negative = shown[shown < 0] if smallest < 0 else shown[:0]
+    depth = -float(negative.sum()) / values.size
+    return Extent(smallest, largest, shown.size - negative.size, above, depth, are_whole, values.dtype.kind == "f")
+
+
+def find_scale(extents: Sequence[Extent], otherwise: Scale) -> Scale:
+    """Of training pictures: a scale of pixels if they fit one, and else the range that they occupy."""
+    if not (shown := [extent for extent in extents if extent.largest or extent.smallest]):
+        return otherwise
+    white, stray = _white(shown), int(_STRAY_IMAGES * len(shown))
+    lows, highs = sorted(each.smallest for each in shown), sorted(each.largest for each in shown)
+    low, high = lows[stray], highs[-1 - stray]
+    is_signed = np.median(lows) < (1 - OVERSHOOT) * white or max(each.depth for each in shown) > _MOST_BELOW * white
+    has_offset = white > 255 and high - low <= min(low, white / 4)
+    if is_signed or has_offset or low > _SATURATED:
+        return Scale.between(np.array(low), np.array(high))
+    return Scale.up_to(white)
+
+
+def _white(extents: Sequence[Extent]) -> float:
+    """The smallest usual white that all but a few stray pixels fit under. Values that fit none well get their own."""
+    lit, largest = sum(extent.lit for extent in extents), max(extent.largest for extent in extents)
+    strays = min(max(_STRAY_PIXELS, _STRAY_SHARE * lit), lit / 2)
+    above = np.sum([extent.above for extent in extents], axis=0)
+    white = next((white for white, count in zip(WHITES, above, strict=True) if count <= strays), WHITES[-1])
+    if white <= 255 and 0 < largest <= 2 ** math.ceil(math.log2(white)) * NEARLY_BLACK:
+        return 2.0 ** math.ceil(math.log2(largest))
+    return white
+
+
+def typical_reach(extents: Sequence[Extent], scale: Scale) -> float:
+    """How far the median image rises above zero, or above its lowest value if zero is not black. Blanks say nothing."""
+    reaches = (each.largest - (0 if scale.kind == "pixels" else each.smallest) for each in extents)
+    return float(np.median([reach for reach in reaches if reach > 0] or [0]))
+
+
+def are_on_two_scales(reach: float, other_reach: float, factor: float = OTHER_SCALE) -> bool:
+    return bool(reach and other_reach) and not 1 / factor < reach / other_reach < factor
+
+
+def why_mixed(extents: Sequence[Extent], scale: Scale, name_of: Callable[[int], str]) -> str | None:
+    """None unless a few of these pictures set the scale, and leave most of the others nearly black."""
+    typical = typical_reach(extents, scale)
+    if not (scale.is_usual and scale != FRACTIONS and 0 < typical <= scale.high * NEARLY_BLACK):
+        return None
+    brightest = max(range(len(extents)), key=lambda index: extents[index].largest)
+    return (
+        f"the images are on different scales. Half of them stay under {typical:g}, and {name_of(brightest)} reaches "
+        f"{extents[brightest].largest:g}."
+    )
+
+
+def refuse_nearly_black(largest: float, scale: Scale, role: str) -> None:
+    """For images that are to be read on a trained model's scale."""
+    if scale.kind == "pixels" and scale != FRACTIONS and 0 < largest <= scale.high * NEARLY_BLACK:
+        raise UserError(
+            f"{role}: no pixel is above {largest:g}, and the model takes {scale.high:g} for white, so every image "
+            "would be nearly black. Rescale them, or give the bit depth of files with --bit-depth (bit_depth)."
+        )

@@ -9,24 +9,30 @@ SIDE = 16
 BLANK = 0  # The signature of a picture that shows nothing, and so is no copy of anything.
 
 
-def describe(grey: np.ndarray) -> tuple[np.ndarray, int]:
-    """From uint8 [H, W]: its thumbnail, uint8 [SIDE, SIDE], and its signature.
+def describe(greys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """From uint8 [N, H, W]: their thumbnails, uint8 [N, SIDE, SIDE], and their signatures, uint64 [N].
 
-    The signature is a 64-bit hash that the picture shares with its flips and quarter turns, and with no other.
+    A signature is a hash that a picture shares with its flips and quarter turns, and with no other.
     """
-    height, width = grey.shape
+    count, height, width = greys.shape
     # Whole numbers throughout, so that no rounding depends on the picture's orientation or on the processor.
-    rows = _shares(height) @ grey.astype(np.float32 if height * 255 < 2**24 else np.float64)
-    sums = (rows.astype(np.float64) @ _shares(width).T).astype("<i8")
-    thumbnail = np.rint(sums / grey.size).astype(np.uint8)
-    if grey.min() == grey.max():
-        return thumbnail, BLANK
-    # The sums say which way up the picture is hashed, so that a large one is hashed once and not eight times.
-    ways = [each.tobytes() for each in orientations(sums)]
-    first = min(ways)
-    upright = (each for each, way in zip(orientations(grey), ways, strict=True) if way == first)
-    digest = min(hashlib.sha256(b"%d " % len(each) + each.tobytes()).digest() for each in upright)
-    return thumbnail, int.from_bytes(digest[:8])
+    rows = _shares(height) @ greys.astype(np.float32 if height * 255 < 2**24 else np.float64)
+    sums = (rows.reshape(-1, width).astype(np.float64) @ _shares(width).T).reshape(count, SIDE, SIDE).astype("<i8")
+    # The sums say which way up a picture is hashed, so that a large one is hashed once and not eight times.
+    ways = np.ascontiguousarray(np.stack(orientations(sums), axis=1)).reshape(count, -1).view(f"S{sums[0].nbytes}")
+    is_upright = ways == ways[np.arange(count), ways.argmin(1), None]
+    is_upright &= (greys.min((1, 2)) < greys.max((1, 2)))[:, None]
+    turned, signatures = orientations(greys), dict[int, int]()
+    for row, way in np.argwhere(is_upright).tolist():
+        own = hashed(b"%d " % len(picture := turned[way][row]) + picture.tobytes())
+        signatures[row] = min(own, signatures.get(row, own))
+    thumbnails = np.rint(sums / (height * width)).astype(np.uint8)
+    return thumbnails, np.array([signatures.get(row, BLANK) for row in range(count)], np.uint64)
+
+
+def hashed(content: bytes) -> int:
+    """64 bits."""
+    return int.from_bytes(hashlib.sha256(content).digest()[:8])
 
 
 def orientations(pictures: np.ndarray) -> list[np.ndarray]:

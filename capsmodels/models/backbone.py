@@ -149,6 +149,13 @@ class Backbone(nn.Module):
         return f"{self.name} on {self.input_size[0]}×{self.input_size[1]}{', frozen' if self.frozen else ''}"
 
 
+def backbone_side(options: dict[str, Any]) -> int | None:
+    """The side of the images that a model with these resolved options wants for its backbone, if it has one."""
+    if not options.get("backbone"):
+        return None
+    return options["backbone_size"] or min(import_timm().models.get_pretrained_cfg(options["backbone"]).input_size[1:])
+
+
 def _channels_first(_: nn.Module, given: tuple[Tensor]) -> Tensor:
     return given[0].contiguous() if given[0].is_cpu else given[0]
 

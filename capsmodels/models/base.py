@@ -62,7 +62,7 @@ class Model(WithInputRange):
     largest_tensor = 1  # The most values that one image needs at once, if `load_model` has measured it.
     input_mean: Tensor
     input_std: Tensor
-    input_scale: Tensor | None  # [2, C, 1, 1]: black and white, if `fit` was given normalised images
+    input_scale: Tensor | None  # [2, C, 1, 1]: black and white, if it was not trained on pixels
 
     def __init_subclass__(cls, **keywords: Any) -> None:
         super().__init_subclass__(**keywords)

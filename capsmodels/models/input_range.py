@@ -50,6 +50,11 @@ class WithInputRange(nn.Module):
         self.seen_range.copy_(torch.tensor([low, high]))
         self.untrained_sample.fill_(NO_WEIGHT)
 
+    @property
+    def takes_other_values(self) -> bool:
+        """Whether a loop of the user's trained it on values far from [0, 1], which it is then given as they are."""
+        return _is_far_from_pixels(*self.input_range or (0, 1))
+
     def mark_untrained(self) -> None:
         if _has_values(self.seen_range):
             self.untrained_sample = _sample(list(self.parameters())).to(self.seen_range)
@@ -99,6 +104,10 @@ def _known_range(low: float, high: float) -> tuple[float, float] | None:
     return (min(low, 0.0), max(high, 1.0)) if 0 < high - low < math.inf else None
 
 
+def _is_far_from_pixels(low: float, high: float) -> bool:
+    return max(-low, high - 1) > FREE_OVERSHOOT
+
+
 def _sample(weights: list[Tensor]) -> Tensor:
     built = [each.detach() for each in weights if not nn.parameter.is_lazy(each) and each.numel()]
     firsts = [each[(0,) * each.ndim].cpu() for each in built]
@@ -120,7 +129,7 @@ def _refusal(images: Tensor, ends: Tensor) -> UserError | None:
     overshoot = (images.float() - images.float().clamp(low, high)) / width
     if overshoot.square().flatten(1).mean(1).max() <= LARGEST_RMS_OVERSHOOT**2:
         return None
-    if max(-low, high - 1) > FREE_OVERSHOOT:
+    if _is_far_from_pixels(low, high):
         remedy = "Scale them as in training"
     elif least >= 0 and 20 < most < 256:
         remedy = "Use images / 255"

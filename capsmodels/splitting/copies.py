@@ -8,9 +8,10 @@ import numpy as np
 from scipy.fft import dctn
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
-from scipy.spatial import KDTree
 
 from capsmodels.images.thumbnails import BLANK, SIDE, orientations
+from capsmodels.progress import with_progress
+from capsmodels.splitting.neighbours import near_pairs
 
 # Thumbnails of copies differ by this many grey levels RMS. A cell of a larger picture averages more of JPEG's noise
 # away, so the tolerance falls with the picture's side: from the most at 28 pixels to the least at 100.
@@ -18,7 +19,7 @@ LEAST_TOLERANCE, MOST_TOLERANCE, TOLERANCE_BY_SIDE = 1.0, 3.5, 100
 COARSE_SHARE = 0.65  # of the tolerance, in the lowest frequencies alone
 WORST_CELL = 5  # tolerances. One cell further off is a detail, such as a defect, that only one of the two has.
 CONTRAST_SHARE = 0.2  # Faint pictures are all close to each other.
-_FREQUENCIES, _NEIGHBOURS, _CHUNK = 4, 8, 2048
+_FREQUENCIES, _CHUNK = 4, 512
 
 
 def number_copies(signatures: np.ndarray, thumbnails: np.ndarray | None, sides: np.ndarray) -> np.ndarray:
@@ -56,25 +57,27 @@ def connected(count: int, pairs: np.ndarray) -> np.ndarray:
 
 
 def _similar_pairs(candidates: np.ndarray, thumbnails: np.ndarray, tolerances: np.ndarray) -> np.ndarray:
-    chunks = np.array_split(candidates, len(candidates) // _CHUNK + 1)
-    tree, found = KDTree(np.concatenate([_coarse_layout(thumbnails[chunk]) for chunk in chunks])), []
-    reach, start = COARSE_SHARE * tolerances[candidates].max(), 0
-    for chunk in chunks:
-        distances, near = tree.query(tree.data[start : start + len(chunk)], _NEIGHBOURS + 1, distance_upper_bound=reach)
-        start += len(chunk)
-        for distance, neighbour in zip(distances.T, near.T, strict=True):
-            first, second = chunk[distance <= reach], candidates[neighbour[distance <= reach]]
-            tolerance = np.maximum(tolerances[first], tolerances[second])
-            close = (first != second) & (distance[distance <= reach] <= COARSE_SHARE * tolerance)
-            pairs = np.stack([first, second], axis=1)[close]
-            ours, theirs = thumbnails[pairs.T].astype(np.float32)
-            found.append(pairs[_are_copies(ours, theirs, tolerance[close])])
+    layouts = np.concatenate([_coarse_layout(thumbnails[chunk]) for chunk in _chunks(candidates)])
+    near = near_pairs(layouts, COARSE_SHARE * tolerances[candidates].max(), "Looking for copies")
+    found, chunks = [], _chunks(near)
+    for chunk in with_progress(chunks, len(chunks), "Comparing pictures that look alike"):
+        tolerance = tolerances[candidates[chunk]].max(1)
+        close = np.linalg.norm(np.subtract(*layouts[chunk.T]), axis=1) <= COARSE_SHARE * tolerance
+        pairs = candidates[chunk[close]]
+        ours, theirs = thumbnails[pairs.T].astype(np.float32)
+        found.append(pairs[_are_copies(ours, theirs, tolerance[close])])
     return np.concatenate(found)
+
+
+def _chunks(rows: np.ndarray) -> list[np.ndarray]:
+    return np.array_split(rows, len(rows) // _CHUNK + 1)
 
 
 def _coarse_layout(thumbnails: np.ndarray) -> np.ndarray:
     """A flip changes only the signs of the cosine transform, and a turn also swaps its rows and columns."""
-    sizes = np.abs(dctn(thumbnails, axes=(1, 2), norm="ortho")[:, :_FREQUENCIES, :_FREQUENCIES]) / SIDE
+    sizes = (
+        np.abs(dctn(thumbnails.astype(np.float32), axes=(1, 2), norm="ortho")[:, :_FREQUENCIES, :_FREQUENCIES]) / SIDE
+    )
     swapped, lower = sizes.swapaxes(1, 2), np.tri(_FREQUENCIES, dtype=bool)
     return np.where(lower, np.maximum(sizes, swapped), np.minimum(sizes, swapped)).reshape(len(sizes), -1)
 

@@ -19,8 +19,8 @@ AGREEMENT = 0.7  # Cohen's kappa, between two rows with one value.
 CHANCE = 1e-3
 MISSING = {"", "na", "n/a", "nan", "none", "null", "unknown", "?", "-", "-1"}
 _ID_WORDS = {"id", "ids", "uid", "uuid", "identifier", "no", "nr", "num", "number"}
-_INDIVIDUALS = {"patient", "subject", "person", "participant", "individual", "animal", "plant", "object", "writer"}
-_INDIVIDUALS |= {"case", "lesion", "slide", "specimen", "study", "series", "exam", "video", "group", "user", "donor"}
+INDIVIDUALS = {"patient", "subject", "person", "participant", "individual", "animal", "plant", "object", "writer"}
+INDIVIDUALS |= {"case", "lesion", "slide", "specimen", "study", "series", "exam", "video", "group", "user", "donor"}
 _CONDITIONS = {"age", "sex", "gender", "site", "location", "localization", "region", "country", "city", "hospital"}
 _CONDITIONS |= {"centre", "center", "clinic", "method", "scanner", "device", "camera", "annotator", "rater", "reader"}
 _CONDITIONS |= {"width", "height", "size", "weight", "year", "angle", "view", "frame", "slice", "fold", "score"}
@@ -69,18 +69,16 @@ def _judge(name: str, cells: Sequence[str], labels: np.ndarray, columns: Columns
     shape, count = Counter(re.sub(r"\d+", "0", value) for value in values).most_common(1)[0]
     prefix = letters_of(shape) if count >= 0.9 * len(values) else []
     words = [] if is_folder else letters_of(name)
-    subject = [
-        word.removesuffix("id") if word[:-2] in _INDIVIDUALS else word for word in words if word not in _ID_WORDS
-    ]
+    subject = [word.removesuffix("id") if word[:-2] in INDIVIDUALS else word for word in words if word not in _ID_WORDS]
     is_named_id = not _ID_WORDS.isdisjoint(words[:1] + words[-1:])
-    is_individual = not _INDIVIDUALS.isdisjoint(subject[-1:] + prefix[:1])
+    is_individual = not INDIVIDUALS.isdisjoint(subject[-1:] + prefix[:1])
     if not _CONDITIONS.isdisjoint(subject[-1:] if is_named_id or is_individual else subject + prefix[:1]):
         return None
     are_codes = (bool(prefix) and shape[0].isalpha()) or all(re.fullmatch(r"(?=.*\d)\S{12,}", each) for each in values)
     is_identifier = is_individual or is_named_id or (are_codes and not is_folder)
 
     groups = number_groups(cells, MISSING)
-    shares_label = _go_together(groups[known], labels[known])
+    shares_label = go_together(groups[known], labels[known])
     a_class, are_many = _values_a_class(groups[known], labels[known]), len(values) >= FEWEST_GROUPS
     if is_identifier:
         is_group = a_class >= FEWEST_A_CLASS and (are_many or shares_label or is_individual)
@@ -89,7 +87,7 @@ def _judge(name: str, cells: Sequence[str], labels: np.ndarray, columns: Columns
         fewest = FEWEST_A_CLASS if any(map(str.isdigit, shape)) else FEWEST_GROUPS
         others = (number_groups(own, set())[known] for other, own in columns.items() if other != name)
         is_group = a_class >= fewest and are_many and not _are_fractions(values)
-        is_group = is_group and (shares_label or sum(_go_together(groups[known], own) for own in others) >= 2)
+        is_group = is_group and (shares_label or sum(go_together(groups[known], own) for own in others) >= 2)
     return _Candidate(name, groups, is_individual, is_identifier, shares_label) if is_group else None
 
 
@@ -107,7 +105,7 @@ def _values_a_class(groups: np.ndarray, labels: np.ndarray) -> float:
     return np.unique(np.stack([groups, labels]), axis=1).shape[1] / len(np.unique(labels))
 
 
-def _go_together(groups: np.ndarray, values: np.ndarray) -> bool:
+def go_together(groups: np.ndarray, values: np.ndarray) -> bool:
     """Whether two rows of one group nearly always have the same value, more often than chance would have it."""
     (group_of_pair, _), counts = np.unique(np.stack([groups, values]), axis=1, return_counts=True)
     repeats = len(groups) - len(np.unique(groups))
@@ -137,7 +135,7 @@ def likeliest_subfolders(folders: Columns, labels: np.ndarray) -> list[str]:
         classes = np.unique(np.stack([groups, own]), axis=1)[1]
         a_class = np.bincount(classes, minlength=labels.max() + 1)
         # `40X/` and `2024/` recur in every class. A few slides do not, and a few patients say what they are.
-        are_own = len(classes) < 1.5 * len(names) or not _INDIVIDUALS.isdisjoint(letters_of(min(names)))
+        are_own = len(classes) < 1.5 * len(names) or not INDIVIDUALS.isdisjoint(letters_of(min(names)))
         are_enough = len(names) >= FEWEST_GROUPS or (are_own and a_class.min() >= FEWEST_A_CLASS)
         if are_enough and len(names) < inside.sum() and _values_a_class(groups, own) >= FEWEST_A_CLASS:
             levels.append(name)

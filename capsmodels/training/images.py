@@ -6,6 +6,9 @@ from typing import ClassVar, NamedTuple
 import torch
 from torch import Tensor
 
+from capsmodels.data.pixels import as_pixels
+from capsmodels.images.scale import BYTES
+
 
 class Batch(NamedTuple):
     """What a model is given in one step.
@@ -26,13 +29,14 @@ class Batch(NamedTuple):
 
 
 class LabelledImages:
-    """uint8 images [N, C, H, W] and their labels, on any device.
+    """Images [N, C, H, W] and their labels, on any device. They are bytes, unless they are no pictures.
 
     A batch is a pure function of the chosen images and of `draws` uniform numbers for each. Training draws them afresh;
     validation and test take them from a fixed table, so those sets are the same for every model, batch size and device.
     """
 
     draws: ClassVar[int] = 0
+    scale, are_pictures = BYTES, True
 
     def __init__(self, images: Tensor, labels: Tensor) -> None:
         self.images, self.labels = images, labels
@@ -53,7 +57,7 @@ class LabelledImages:
         return torch.rand(len(self), self.draws, generator=torch.Generator().manual_seed(0)).to(self.labels.device)
 
     def pixels(self, indices: Tensor) -> Tensor:
-        return self.images[indices].float().div_(255)
+        return as_pixels(self.images[indices], self.scale, self.are_pictures)
 
     def compose(self, indices: Tensor, uniform: Tensor) -> Batch:
         return Batch(self.pixels(indices), self.labels[indices])

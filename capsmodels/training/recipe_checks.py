@@ -3,11 +3,23 @@
 import torch
 from torch import Tensor
 
+from capsmodels.data.description import Description
 from capsmodels.errors import OptionError, suggest
 from capsmodels.models.backbone import Backbone
 from capsmodels.models.base import Model
 from capsmodels.models.losses import ClassLoss
 from capsmodels.training.recipe import Recipe
+
+
+def for_its_input(recipe: Recipe, description: Description) -> Recipe:
+    """`augment.shift` is on by default, and so is for pictures only. The other changes are made only if asked for."""
+    if description.are_pictures:
+        return recipe
+    is_signal = min(description.shape[1:]) == 1
+    for key in ("colour", "flip", "rotate", "scale", "crop", "erase") if is_signal else ("colour",):
+        if getattr(recipe.augment, key):
+            raise OptionError(f"augment.{key}", "it is for pictures, and these arrays are none. Leave it out.")
+    return recipe.model_copy(update={"augment": recipe.augment.model_copy(update={"shift": 0})})
 
 
 def refuse_unusable(recipe: Recipe, model: Model, has_several_labels: bool) -> None:

@@ -15,6 +15,8 @@ import torch
 
 import capsmodels
 from capsmodels.appearance import appearance_of
+from capsmodels.data.description import Description
+from capsmodels.data.pixels import give_description
 from capsmodels.devices import tensor_float32
 from capsmodels.errors import UserError
 from capsmodels.metrics import auc, val_score
@@ -82,9 +84,13 @@ class Trainer:
         seed: int,
         notify: Callable[[str], object] = print,
         epoch_images: int | None = None,
+        description: Description | None = None,
     ) -> None:
-        """If `train` is the subset of `recipe.training_images`, `epoch_images` is the size of the whole split."""
-        self.epoch_images = epoch_images or len(train)
+        """If `train` is the subset of `recipe.training_images`, `epoch_images` is the size of the whole split.
+
+        The model works on pixels while it trains. `best_model` gives it the `description`, and so its data's scale.
+        """
+        self.epoch_images, self.description = epoch_images or len(train), description
         self.model, self.training_source, self.validation_source = model, train, val
         self.recipe, self.seed, self.ranks = recipe, seed, Ranks.of_this_process()
         self.device = device = model.input_mean.device
@@ -112,6 +118,8 @@ class Trainer:
         epoch, started, cpu_before = len(self.history) + 1, time.perf_counter(), time.process_time()
         row: dict[str, float] = {"epoch": epoch} | self._train(epoch, on_step)
         trained = time.perf_counter()
+        if not self.training_source.are_pictures and not self.training_source.scale.is_usual:
+            self.model.input_range = None  # A measurement may lie far beyond all those of training.
         self._settle_batch_norms(epoch)
         self.ranks.agree_on_buffers(self.model)
         row |= validate(self.model, self.validation_source, self.recipe.batch_size, self.ranks, self.recipe.choose_by)
@@ -158,6 +166,8 @@ class Trainer:
     def best_model(self) -> bytes:
         """The saved model of the best epoch. This ends the training."""
         self.keep_best_epoch()
+        if self.description:
+            give_description(self.model, self.description)
         return capsmodels.model_to_bytes(self.model)
 
     def keep_best_epoch(self) -> None:

@@ -2,25 +2,28 @@
 
 import argparse
 import sys
-from collections import defaultdict
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
-from PIL import Image
 from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
 from capsmodels import metrics
-from capsmodels.data.pixels import preparation_of
+from capsmodels.data.description import Description, description_of
+from capsmodels.data.examples import Examples
+from capsmodels.data.files import FileReader
+from capsmodels.data.labels import Labels, class_numbers
+from capsmodels.data.layout import Axes
+from capsmodels.data.reader import Reader
 from capsmodels.errors import UserError
-from capsmodels.images.preparation import as_picture
-from capsmodels.images.thumbnails import describe
-from capsmodels.names import plain_number
-from capsmodels.prediction import file_opener, image_batches, open_model
-from capsmodels.seen_images import ROLES, knows_its_images, were_seen
+from capsmodels.images.scale import Scale
+from capsmodels.models.base import Model
+from capsmodels.prediction import open_model
+from capsmodels.scored_set import marks_of, scored_by
+from capsmodels.seen_images import ROLES, new_images
 from capsmodels.splitting.assignment import SPLITS, TEST, TRAIN, UNUSED
 from capsmodels.statistics import share_interval
 from capsmodels.validation import validate
@@ -32,15 +35,20 @@ from pipeline.evaluation.questions.accuracy import positive_label
 from pipeline.extensions import load_plugins
 from pipeline.settings.reading import parse_value
 
-READING_KEYS = ("name", "bit_depth", "class_names", "columns", "image_folder", "keep_masks", "pixel_shape", "splits")
+READING_KEYS = (
+    *("name", "bit_depth", "class_names", "columns", "image_folder"),
+    *("keep_masks", "layout", "pixel_shape", "splits"),
+)
 
 
 def run(arguments: argparse.Namespace) -> None:
     load_plugins()
-    model, settings = open_model(arguments.model), _settings(arguments)
+    model = open_model(arguments.model)
+    description = description_of(model).with_fit(arguments.resize)
+    settings = _settings(arguments).for_model(description.axes(None, model.input_shape))
     named = arguments.positive_class or model.metadata.get("positive_class")
     positive = positive_label(named, model.class_names, "--positive-class")
-    source = load_source(settings, preparation_of(model))
+    source = load_source(settings)
     refuse(arguments.data, source.problems)
     for warning in source.warnings:
         _warn(warning)
@@ -50,37 +58,37 @@ def run(arguments: argparse.Namespace) -> None:
         raise UserError(
             f"{arguments.data} has no {split} images." if arguments.split else f"{arguments.data} is empty."
         )
-    to_model = _match_classes(source, chosen, model.class_names, arguments.data)
+    names, remedy = np.take(source.class_names, source.labels[chosen]), "Rename one with --set class_names.NAME=CLASS."
+    labels = class_numbers(Labels(names), model.class_names, str(arguments.data), remedy=remedy)
 
-    rows, scores, signatures = _score(model, source, chosen, settings, arguments)
-    new = _are_new(model, signatures, None if source.groups is None else source.groups[rows], arguments)
-    rows, scores = rows[new], scores[new]
-    labels = np.array([to_model[label] for label in source.labels[rows]])
+    reader = _reader(source, chosen, description, model, settings, arguments.skip_bad_files)
+    scores, survey = scored_by(model, reader, arguments.batch_size, torch.device("cpu"), _warn)
+    assert survey
+    rows, labels = chosen[survey.positions], labels[survey.positions]
+    grouping = source.grouping and source.grouping._replace(cells=np.take(source.grouping.cells, rows).tolist())
+    folders = ["/".join(cells[row] for cells in source.subfolders.values()) for row in rows]
+    paths, classes = (np.take(source.files, rows).tolist(), folders), np.take(model.class_names, labels).tolist()
+    marks = marks_of([survey], grouping, paths, classes, settings.columns.group)
     groups = None if source.groups is None else source.groups[rows]
+    # Whoever asks for a validation split knows what it was used for.
+    roles = ("train",) if arguments.split == "val" else ROLES
+    new, notes = new_images([model.metadata], marks, groups, roles, "pass --set columns.group=none")
     where = arguments.data if split == "all" else f"the {split} split of {arguments.data}"
-    print(f"{arguments.model} on {len(rows):,} images: {where}")
+    print(*notes, f"{arguments.model} on {new.sum():,} images: {where}", sep="\n")
+    scores, labels, groups = scores[new], labels[new], None if groups is None else groups[new]
     Console().print(_table(scores, labels, groups, model.class_names, positive))
     print(f"Always naming the commonest class has an accuracy of {np.bincount(labels).max() / len(labels):.3f}.")
 
 
-def _are_new(model: Any, signatures: np.ndarray, groups: np.ndarray | None, arguments: Any) -> np.ndarray:
-    """The images that the model has not seen. The others are counted aloud."""
-    if not knows_its_images(model.metadata):
-        _warn(f"{arguments.model} has no record of its training images, so any that are among these are scored too.")
-    trained, validated = (were_seen(model.metadata, signatures, role) for role in ROLES)
-    reasons = {"that the model was trained on": trained}
-    if arguments.split != "val":  # Whoever asks for a validation split knows what it was used for.
-        reasons["that chose the model's epoch"] = validated & ~trained
-    seen = np.any(list(reasons.values()), axis=0)
-    if groups is not None:
-        reasons["in one group with such an image"] = np.isin(groups, groups[seen]) & ~seen
-    counts = "; ".join(f"{mask.sum():,} image(s) {reason}" for reason, mask in reasons.items() if mask.any())
-    new = ~np.any(list(reasons.values()), axis=0)
-    if not new.any():
-        raise UserError(f"{arguments.data} has no image that is new to the model: {counts}. Give it other images.")
-    if counts:
-        print(f"Left out {counts}.")
-    return new
+def _reader(
+    source: Source, chosen: np.ndarray, description: Description, model: Model, settings: DataSettings, skips: bool
+) -> Reader | FileReader:
+    if source.has_files:
+        files = np.take(source.files, chosen).tolist()
+        return FileReader(files, description, model.input_shape, settings.bit_depth, skips, _warn)
+    if settings.bit_depth:
+        description = replace(description, scale=Scale.of_bits(settings.bit_depth))
+    return Reader.of_new(Examples(settings.path, source.images, chosen, Axes()), description, model.input_shape)
 
 
 def _settings(arguments: argparse.Namespace) -> DataSettings:
@@ -103,46 +111,6 @@ def _kind(path: Path) -> str:
     tables = (table for table in path.glob("[!.]*/[!.~]*.[ct]sv") if likely_split(table.parent.name) == TRAIN)
     suffixes |= {table.suffix for table in tables}
     return "npz" if ".npz" in suffixes else "csv" if path.is_file() or suffixes & {".csv", ".tsv"} else "folder"
-
-
-def _match_classes(source: Source, chosen: np.ndarray, known: list[str], origin: Path) -> dict[int, int]:
-    """The model's number for each class of the data: by its name, or else by its name in any case."""
-    alike = defaultdict(list)
-    for number, name in enumerate(known):
-        alike[plain_number(name.casefold())].append(number)
-    names = {label: source.class_names[label] for label in np.unique(source.labels[chosen])}
-    found = {
-        label: [known.index(name)] if name in known else alike[plain_number(name.casefold())]
-        for label, name in names.items()
-    }
-    refuse(
-        origin,
-        [f"{names[label]!r}: the model has no such class" for label, own in found.items() if len(own) != 1],
-        f"Its classes are {', '.join(known):.500}. Rename one with --set class_names.NAME=CLASS.",
-    )
-    return {label: own[0] for label, own in found.items()}
-
-
-def _score(
-    model: Any, source: Source, chosen: np.ndarray, settings: DataSettings, arguments: Any
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The images that could be read, their scores and their signatures."""
-    row_of, signatures = {source.name_of(row): row for row in chosen.tolist()}, np.zeros(len(source.labels), np.uint64)
-    from_file = None if isinstance(source.images, np.ndarray) else file_opener(model, list(row_of), settings.bit_depth)
-
-    def opener(name: str) -> Image.Image:
-        picture = from_file(name) if from_file else as_picture(np.asarray(source.images[row_of[name]]))
-        signatures[row_of[name]] = describe(np.asarray(picture.convert("L")))[1]
-        return picture
-
-    rows, scores = [], []
-    with torch.no_grad():
-        for names, images in image_batches(
-            model, list(row_of), arguments.batch_size, arguments.skip_bad_files, _warn, opener
-        ):
-            rows += [row_of[name] for name in names]
-            scores.append(model(images).float().nan_to_num().numpy())
-    return np.array(rows), np.concatenate(scores), signatures[rows]
 
 
 def _table(

@@ -1,39 +1,37 @@
-"""Numbers from a table or an array file, as images."""
+"""Numbers from a table, an array file or a plugin, as [N, C, H, W]."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
+from capsmodels.data.layout import Axes, Layout
 from capsmodels.errors import UserError
 from pipeline.data.settings import DataSettings
 
 
-def as_images(values: np.ndarray, settings: DataSettings, origin: str) -> np.ndarray:
-    """[N, C, H, W] from [N, pixels], [N, H, W], [N, H, W, C] or [N, C, H, W]."""
+def as_images(
+    values: np.ndarray, settings: DataSettings, origin: str, known: Axes | None = None
+) -> tuple[np.ndarray, Layout]:
+    """With the layout that they had. `known` is what the source knows of their axes."""
     if values.ndim < 2 or not values.size or values.dtype.kind not in "buif":
         raise UserError(f"{origin}: expected numbers, one image a row, not {values.dtype} of shape {values.shape}.")
-    shape = _shape(values.shape[1:], settings.pixel_shape, origin)
-    images = values.reshape(-1, *shape)
-    if len(shape) == 2:
-        return images[:, None]
-    return images.transpose(0, 3, 1, 2) if shape[2] in (1, 3) else images
+    known = known or Axes()
+    axes = replace(settings.model_axes or known, given=settings.layout or known.given, key="data.layout")
+    if shape := settings.pixel_shape:
+        if math.prod(shape) != values[0].size:
+            counts = f"{math.prod(shape):,} values, and {origin} has {values[0].size:,} an image"
+            raise UserError(f"data.pixel_shape: {shape} is {counts}.")
+        values = values.reshape(-1, *shape)
+        axes = replace(axes, given=settings.layout or ("NHW" if len(shape) == 2 else None))
+    axes = axes.settled_by(values, origin)
+    return axes.arranged(values, origin), axes.layout_of(values, origin)
 
 
-def _shape(found: tuple[int, ...], given: list[int] | None, origin: str) -> tuple[int, ...]:
-    count = math.prod(found)
-    if given and math.prod(given) != count:
-        raise UserError(
-            f"data.pixel_shape: {given} is {math.prod(given):,} values, and {origin} has {count:,} an image."
-        )
-    shape = tuple(given or found)
-    if len(shape) == 1:
-        if (side := math.isqrt(count)) ** 2 == count:
-            return side, side
-        side = math.isqrt(count // 3)
-        choices = "[height, width]"
-        if 3 * side**2 == count:
-            choices = f"[{side}, {side}, 3] for R G B R G B…, or [3, {side}, {side}] if all the red comes first"
-        raise UserError(f"{origin}: {count:,} values an image are no grey square. Set data.pixel_shape to {choices}.")
-    if len(shape) > 3 or (len(shape) == 3 and not {shape[0], shape[2]} & {1, 3}):
-        raise UserError(f"{origin}: an image has the shape {shape}. Only flat pictures with 1 or 3 channels are read.")
-    return shape
+def from_a_plugin(values: np.ndarray, settings: DataSettings) -> tuple[np.ndarray, Layout]:
+    """A source promises NCHW, so four axes are taken for that unless they look more like NHWC."""
+    if values.ndim != 4 or settings.layout or settings.pixel_shape:
+        return as_images(values, settings, settings.name)
+    if Axes().likeliest(values.shape) == ["NHWC"]:
+        raise UserError(f"{settings.name}: its shape {list(values.shape)} looks like NHWC. Say which in `data.layout`.")
+    return as_images(values, settings, settings.name, Axes("NCHW"))

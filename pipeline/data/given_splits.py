@@ -9,7 +9,8 @@ import numpy as np
 from capsmodels.errors import UserError, suggest
 from capsmodels.names import as_flag, letters_of, plain_header, plain_value
 from capsmodels.splitting.assignment import SPLITS, TEST, TRAIN, UNUSED, VAL
-from pipeline.data.settings import NONE, DataSettings
+from capsmodels.splitting.leaks import NONE
+from pipeline.data.settings import DataSettings
 from pipeline.data.source import find_column, refuse
 
 SPLIT_NAMES = {

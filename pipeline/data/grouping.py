@@ -1,51 +1,43 @@
 """Gives a source its groups: those that the user names, or else those that the library's rules find."""
 
-from collections import defaultdict
 from collections.abc import Collection, Sequence
+
+import numpy as np
 
 from capsmodels.errors import UserError, suggest
 from capsmodels.names import plain_header
-from capsmodels.splitting.assignment import SPLITS
-from capsmodels.splitting.groups import MISSING, likeliest_columns, likeliest_subfolders, number_groups
-from pipeline.data.settings import NONE, DataSettings
+from capsmodels.splitting.assignment import TRAIN
+from capsmodels.splitting.file_names import named_part
+from capsmodels.splitting.groups import FEWEST_GROUPS
+from capsmodels.splitting.leaks import FILE_NAMES, NONE, Grouping, can_be_kept_apart, groups_in_two_splits, guess_groups
+from pipeline.data.settings import DataSettings
 from pipeline.data.source import Source, find_column, refuse
 
+KEY = "data.columns.group"
 HEADERS = [("group",), ("groupid", "patient", "patientid", "subject", "subjectid")]  # Each list wins over the next.
 
 
 def set_groups(source: Source, settings: DataSettings) -> None:
     """Says what it chose. A choice that the user did not make goes into the report too."""
-    named, candidates, origin = settings.columns.group, source.columns | source.subfolders, settings.location
-    if named == NONE:
+    if settings.columns.group == NONE:
         source.groups = None
         return
-    if named:
-        column = find_column(candidates, [plain_header(named)], "group", origin)
-        if column is None and not (source.groups is not None and settings.is_plugin):  # A plugin may have read it.
-            hint = suggest(named, [*candidates, NONE]) if candidates else "It has only images and labels, so remove it."
-            raise UserError(f"data.columns.group: {settings.name} has no column or subfolder {named!r}. {hint:.300}")
-    else:
-        column = usual_column(source.columns, origin) if source.groups is None else None
-    if column is None and source.groups is not None:
+    grouping = _named(source, settings) if settings.columns.group else _found(source, settings)
+    if grouping is None:
+        if source.groups is None and (shown := ", ".join(source.columns | source.subfolders)):
+            print(f"No groups. If images are related, name their column in {KEY}: {shown:.200}")
         return
-    is_given = column is not None
-    column = column or _found(source, origin)
-    if column is None:
-        if candidates:
-            shown = ", ".join(candidates)
-            print(f"No groups. If images are related, name their column in data.columns.group: {shown:.200}")
-        return
-    cells = candidates[column]
-    if is_given and column in source.columns and "" in cells:
-        blank = [f"{source.place_of(row)}: no group in {column!r}" for row, cell in enumerate(cells) if not cell]
-        refuse(origin, [*source.problems, *blank], f"Fill it in, or set data.columns.group: {NONE}.")
-    source.groups = number_groups(cells) if is_given else number_groups(cells, MISSING)
-    choice = f"Images that share {column!r}, such as {next(filter(None, cells), '')!r}, stay in one split."
-    choice += f" To change that, set data.columns.group to another column or subfolder, or to {NONE}."
-    (print if is_given else source.warnings.append)(choice)
+    if not grouping.is_guess and grouping.name in source.columns and "" in grouping.cells:
+        blank = (source.place_of(row) for row, cell in enumerate(grouping.cells) if not cell)
+        problems = [*source.problems, *(f"{place}: no group in {grouping.name!r}" for place in blank)]
+        refuse(settings.location, problems, f"Fill it in, or set {KEY}: {NONE}.")
+    source.grouping, source.groups, choice = grouping, grouping.numbers, grouping.explanation(KEY)
+    (source.warnings.append if grouping.is_guess else print)(choice)
     source.remedies.append(choice)
-    if not settings.folds and (divided := _in_two_splits(source, cells)):
-        refuse(origin, [*source.problems, *divided], choice)
+    if not (settings.folds or grouping.is_guess) and (
+        divided := groups_in_two_splits(grouping, source.splits, source.place_of)
+    ):
+        refuse(settings.location, [*source.problems, *divided], choice)
 
 
 def usual_column(columns: Collection[str], origin: object) -> str | None:
@@ -54,27 +46,52 @@ def usual_column(columns: Collection[str], origin: object) -> str | None:
     return next(filter(None, found), None)
 
 
-def _in_two_splits(source: Source, cells: Sequence[str]) -> list[str]:
-    assert source.groups is not None
-    firsts: dict[int, dict[int, int]] = defaultdict(dict)
-    for row, (group, split) in enumerate(zip(source.groups.tolist(), source.splits.tolist(), strict=True)):
-        firsts[group].setdefault(split, row)
-    return [
-        f"group {cells[min(own.values())].casefold()!r} is in "
-        + " and ".join(f"{SPLITS[split]} ({source.place_of(row)})" for split, row in own.items())
-        + ". A group must stay in one split."
-        for own in firsts.values()
-        if len(own) > 1
-    ]
+def _named(source: Source, settings: DataSettings) -> Grouping | None:
+    named, candidates = str(settings.columns.group), source.columns | source.subfolders
+    if column := find_column(candidates, [plain_header(named)], "group", settings.location):
+        return Grouping(column, candidates[column], False)
+    if source.has_files and (cells := named_part(named, source.files, KEY)):
+        return Grouping(FILE_NAMES, cells, False)
+    if source.groups is not None and settings.is_plugin:  # A plugin may have read it.
+        return None
+    valid = [*candidates, *(["name part 1"] if source.has_files else [])]
+    hint = suggest(named, [*valid, NONE]) if valid else "It has only images and labels, so remove it."
+    raise UserError(f"{KEY}: {settings.name} has no column or subfolder {named!r}. {hint:.300}")
 
 
-def _found(source: Source, origin: object) -> str | None:
-    """The folders in a table's paths may be anything, so they are judged as its columns are."""
-    names = likeliest_columns(source.columns, source.labels, source.subfolders if source.table else {})
-    names = names or ([] if source.table else likeliest_subfolders(source.subfolders, source.labels))
-    if len(names) > 1:
+def _found(source: Source, settings: DataSettings) -> Grouping | None:
+    """A column `group` of a few values may hold cohorts, so any other candidate goes before it."""
+    if source.groups is not None:
+        return None
+    columns, origin = dict(source.columns), settings.location
+    splits = np.full(len(source.labels), TRAIN) if settings.folds else source.splits
+    column, doubted = usual_column(columns, origin), None
+    if column and plain_header(column).rstrip("s") == "group" and 1 < len(_values(columns[column])) < FEWEST_GROUPS:
+        doubted = Grouping(column, columns.pop(column), False)
+        column = usual_column(columns, origin)
+    found = Grouping(column, columns[column], False) if column else _guessed(source, columns, splits)
+    if doubted is None:
+        return found
+    values = _values(doubted.cells)
+    few = f"{doubted.name!r} has only the values {', '.join(map(repr, values)):.200}"
+    are_words = not any(map(str.isdigit, "".join(values)))
+    if found or (are_words and not can_be_kept_apart(doubted.numbers, splits, source.labels)):
+        source.warnings.append(f"{few}, so it is not taken for the group. If it is, name it in {KEY}.")
+        return found
+    if are_words and (splits == TRAIN).all():
         raise UserError(
-            f"{origin}: {' and '.join(map(repr, names))} could each be the group, whose images must stay in one split. "
-            f"Set data.columns.group to one of them, or to {NONE}."
+            f"{origin}: {few}. If each must stay in one split, set {KEY}: {doubted.name}. If they are cohorts, set it "
+            f"to the column of the individuals, or to {NONE}."
         )
-    return names[0] if names else None
+    return doubted
+
+
+def _values(cells: Sequence[str]) -> list[str]:
+    return sorted({cell.casefold() for cell in cells})
+
+
+def _guessed(source: Source, columns: dict[str, list[str]], splits: np.ndarray) -> Grouping | None:
+    """The folders in a table's paths may be anything, so they are judged as its columns are."""
+    files = source.files if source.has_files else []
+    facts = columns, source.subfolders, files, source.labels, splits
+    return guess_groups(*facts, KEY, source.warnings.append, folders_may_be_anything=bool(source.table))

@@ -1,9 +1,9 @@
 """Labels that are not one class each: several in a cell, such as `Effusion|Mass`, or one that is spelled two ways."""
 
 import re
-from collections import Counter, defaultdict
+from collections import Counter
 
-from capsmodels.names import plain_number
+from capsmodels.data.labels import spelled_twice
 from pipeline.data.settings import DataSettings
 from pipeline.data.source import Source, refuse
 
@@ -29,16 +29,10 @@ def refuse_several_labels(source: Source, settings: DataSettings) -> None:
             )
 
 
-def spelled_twice(source: Source, settings: DataSettings) -> list[str]:
-    """`Cat` beside `cat`, or `7` beside `007`, would divide one class in two. Single letters may differ by case."""
-    spellings = defaultdict(list)
-    for name in source.class_names:
-        if name not in settings.class_names.values():
-            spellings[plain_number(" ".join(name.casefold().split()) if name[1:] else name)].append(repr(name))
+def spelling_problems(source: Source, settings: DataSettings) -> list[str]:
     return [
-        f"{' and '.join(names)} look like one class. Spell them alike, or to keep both, list one in data.class_names."
-        for names in spellings.values()
-        if len(names) > 1
+        f"{alike} look like one class. Spell them alike, or to keep both, list one in data.class_names."
+        for alike in spelled_twice(name for name in source.class_names if name not in settings.class_names.values())
     ]
 
 

@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 
 from capsmodels.images.reading import read_extent, read_image
-from capsmodels.images.scale import BadImage, bit_depth_of, choose_white
+from capsmodels.images.scale import FRACTIONS, BadImage, find_scale
 from capsmodels.names import letters_of
 from capsmodels.splitting.assignment import SPLITS
 from pipeline.data.source import Source
@@ -88,8 +88,8 @@ def _is_word(folder: str) -> bool:
 
 def _flatness(file: str) -> float:
     try:
-        white = choose_white([extent], 1) if (extent := read_extent(file)) else 1
-        counts = np.array(read_image(file, bit_depth_of(white), white).convert("L").histogram())
+        scale = find_scale([extent], FRACTIONS) if (extent := read_extent(file)) else FRACTIONS
+        counts = np.array(read_image(file, scale, scale).convert("L").histogram())
     except BadImage:
         return 0.0  # It is refused later, with the others.
     # JPEG leaves a flat level a little uneven, so levels are gathered into 64 bands of the picture's own range.

@@ -10,6 +10,7 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from capsmodels.images.preparation import as_picture
+from capsmodels.images.scale import FRACTIONS
 from capsmodels.splitting.assignment import SPLITS
 from pipeline.data.prepared import PreparedData
 from pipeline.data.source import Source
@@ -17,6 +18,7 @@ from pipeline.data.source import Source
 IMBALANCE_RATIO = 1.5
 _EXAMPLES, _FOLDS = 10, 5
 _DARK_BELOW = 24
+_LINE_COLOURS = ("#0072b2", "#d55e00", "#009e73")
 _ROWS, _COLUMNS, _TILE, _GAP, _MARGIN = 40, 12, 64, 4, 200
 
 
@@ -46,11 +48,10 @@ def class_warnings(class_names: list[str], parts: list[str], counts: np.ndarray)
     return warnings
 
 
-def darkness_warnings(histogram: np.ndarray) -> list[str]:
-    brightest = np.flatnonzero(histogram.any(axis=0)).max()
+def darkness_warnings(brightest: float) -> list[str]:
     if brightest >= _DARK_BELOW:
         return []
-    return [f"The images are nearly black: the brightest level is {brightest} of 255."]
+    return [f"The images are nearly black: the brightest level is {brightest:g} of 255."]
 
 
 def duplicate_warnings(source: Source, members: dict[str, np.ndarray], copies: np.ndarray) -> list[str]:
@@ -105,7 +106,8 @@ def draw_contact_sheet(data: PreparedData, path: Path) -> None:
     """A row of training images for each of the first classes, as the models will see them."""
     names = data.class_names[:_ROWS]
     _, height, width = data.input_shape
-    tile = [max(1, side * _TILE // max(height, width)) for side in (width, height)]
+    is_signal = min(height, width) == 1
+    tile = [2 * _TILE, _TILE] if is_signal else [max(1, side * _TILE // max(height, width)) for side in (width, height)]
     step_x, step_y = tile[0] + _GAP, max(tile[1], 20) + _GAP
     sheet = Image.new("RGB", (_MARGIN + _COLUMNS * step_x, _GAP + len(names) * step_y), "white")
     font = ImageFont.truetype(Path(matplotlib.get_data_path(), "fonts", "ttf", "DejaVuSans.ttf"), 14)
@@ -116,6 +118,20 @@ def draw_contact_sheet(data: PreparedData, path: Path) -> None:
             text = f"{text[:-2]}…"
         draw.text((_MARGIN - 3 * _GAP, top + tile[1] // 2), text, "black", font, anchor="rm")
         for column, index in enumerate(np.flatnonzero(data.train.labels == label)[:_COLUMNS]):
-            image = as_picture(data.train.images[index])
-            sheet.paste(image.resize((tile[0], tile[1]), Image.Resampling.NEAREST), (_MARGIN + column * step_x, top))
+            values = data.description.stored_scale.fractions(data.train.images[index])
+            image = (_as_lines if is_signal else _as_pixels)(values, (tile[0], tile[1]))
+            sheet.paste(image, (_MARGIN + column * step_x, top))
     sheet.save(path)
+
+
+def _as_pixels(values: np.ndarray, size: tuple[int, int]) -> Image.Image:
+    return as_picture(FRACTIONS.to_bytes(values)).resize(size, Image.Resampling.NEAREST)
+
+
+def _as_lines(values: np.ndarray, size: tuple[int, int]) -> Image.Image:
+    """The first few channels of a signal, each between its extremes in training."""
+    (width, height), tile = size, Image.new("RGB", size, "whitesmoke")
+    for channel, colour in zip(values.reshape(len(values), -1), _LINE_COLOURS, strict=False):
+        points = np.stack([np.linspace(0, width - 1, len(channel)), (1 - channel) * (height - 1)], axis=1)
+        ImageDraw.Draw(tile).line(points.ravel().tolist(), colour)
+    return tile

@@ -10,16 +10,19 @@ from typing import Any
 
 import numpy as np
 
+from capsmodels.data.description import Description
+from capsmodels.data.fingerprints import of_pictures
 from capsmodels.errors import UserError
-from capsmodels.images.preparation import with_channels
-from capsmodels.images.thumbnails import describe
+from capsmodels.seen_images import Marks
 from capsmodels.splitting.assignment import SPLITS
 
-FORMAT_VERSION = 3  # Version 2 has no signatures, and version 1 no details, columns or folds either.
+# Version 3 has one signature an image and no relatives, version 2 neither, and version 1 no details, columns or folds.
+FORMAT_VERSION = 4
 MANIFEST = "manifest.json"
 FILE_LIST = "files.csv"
 CONTACT_SHEET = "contact-sheet.png"
 HELD_OUT = "held_out"  # The column that `data.hold_out` adds: "familiar" or "unseen".
+_IMAGES_AT_ONCE = 256
 _DAMAGE = (OSError, EOFError, ValueError, KeyError, TypeError, AttributeError)
 
 
@@ -34,10 +37,10 @@ class Details:
 
 @dataclass(frozen=True)
 class Split:
-    images: np.ndarray  # uint8 [N, C, H, W]
+    images: np.ndarray  # [N, C, H, W]: uint8 for pictures, and otherwise float32
     labels: np.ndarray  # int64 [N]
     read_details: Callable[[], Details] | None = None  # Called on demand: training has no use for them.
-    own_signatures: np.ndarray | None = None  # uint64 [N], of the pictures at their own sizes
+    stored_marks: Marks | None = None
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -47,16 +50,14 @@ class Split:
         return self.read_details() if self.read_details else Details([f"image {row}" for row in range(len(self))])
 
     @property
-    def signatures(self) -> np.ndarray:
+    def marks(self) -> Marks:
         """What a model recognises these images by. Data that has none stored is taken to be at its own size."""
-        if self.own_signatures is not None:
-            return self.own_signatures
-        return np.array([describe(with_channels(pixels, 1)[0])[1] for pixels in self.images], np.uint64)
+        parts = np.array_split(self.images, len(self) // _IMAGES_AT_ONCE + 1)
+        return self.stored_marks or _by_signatures(np.concatenate([of_pictures(part).signatures for part in parts]))
 
     def take(self, rows: np.ndarray) -> "Split":
         details = self.read_details and partial(_take, self.read_details, rows)
-        signatures = None if self.own_signatures is None else self.own_signatures[rows]
-        return Split(self.images[rows], self.labels[rows], details, signatures)
+        return Split(self.images[rows], self.labels[rows], details, self.stored_marks and self.stored_marks.take(rows))
 
 
 @dataclass(frozen=True)
@@ -79,7 +80,7 @@ class PreparedData:
     input_shape: tuple[int, int, int]
     mean: list[float]  # Of the training images in [0, 1], one value a channel.
     std: list[float]
-    preparation: dict[str, Any]
+    description: Description
     train: Split
     val: Split
     test: Split
@@ -140,8 +141,8 @@ def load_prepared(folder: Path) -> PreparedData:
             for split in SPLITS:
                 details = partial(_read_details, folder.absolute(), split, version) if has_details else None
                 images, labels = (_mapped(folder, split, part) for part in ("images", "labels"))
-                signatures = _mapped(folder, split, "signatures") if version > 2 else None
-                manifest[split] = Split(images, labels, details, signatures)
+                manifest[split] = Split(images, labels, details, _read_marks(folder, split, version))
+            manifest["description"] = Description.from_json(manifest.pop("preparation"))
             folds = [
                 Fold(**fold, rows={split: np.load(rows_path(folder, number, split)) for split in SPLITS})
                 for number, fold in enumerate(manifest.get("folds", []), start=1)
@@ -154,6 +155,17 @@ def load_prepared(folder: Path) -> PreparedData:
 
 def _mapped(folder: Path, split: str, part: str) -> np.ndarray:
     return np.asarray(np.load(array_path(folder, split, part), mmap_mode="r"))
+
+
+def _read_marks(folder: Path, split: str, version: int) -> Marks | None:
+    if version < 3:
+        return None
+    signatures = _mapped(folder, split, "signatures")
+    return Marks(signatures, _mapped(folder, split, "relatives")) if version > 3 else _by_signatures(signatures)
+
+
+def _by_signatures(signatures: np.ndarray) -> Marks:
+    return Marks(signatures[:, None], np.zeros((len(signatures), 0), np.uint64))
 
 
 def _read_details(folder: Path, split: str, version: int) -> Details:

@@ -5,18 +5,24 @@ import dataclasses
 import hashlib
 import json
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 
 from capsmodels.atomic import write_atomically
+from capsmodels.data.description import Description
+from capsmodels.data.fingerprints import prepared_signatures
+from capsmodels.data.kind import measured_scale, moments, normalisation
 from capsmodels.errors import UserError, by_cause
-from capsmodels.images.preparation import Preparation, normalisation, with_channels
+from capsmodels.images.preparation import with_channels
+from capsmodels.images.scale import BYTES, bit_depth_of
+from capsmodels.seen_images import hashed_names
 from capsmodels.splitting.assignment import SPLITS, TEST, TRAIN, UNUSED, VAL
-from capsmodels.splitting.copies import number_copies
+from capsmodels.splitting.leaks import find_copies, variant_names
 from capsmodels.spreadsheet import as_text
 from pipeline.data import overview, splitting
-from pipeline.data.labels import spelled_twice
+from pipeline.data.labels import spelling_problems
 from pipeline.data.prepared import (
     CONTACT_SHEET,
     FILE_LIST,
@@ -37,7 +43,8 @@ from pipeline.data.staging import Staged, stage
 SKIPPED_LIST = "skipped.txt"
 
 
-def prepare(source: Source, settings: DataSettings, folder: Path) -> PreparedData:
+def prepare(source: Source, settings: DataSettings, folder: Path, backbone_side: int | None = None) -> PreparedData:
+    """`backbone_side` is the largest that a backbone of the study wants."""
     source = dataclasses.replace(source, warnings=list(source.warnings), remedies=list(source.remedies))
     unseen = splitting.held_out(source, settings)
     if settings.hold_out:
@@ -50,14 +57,21 @@ def prepare(source: Source, settings: DataSettings, folder: Path) -> PreparedDat
     folder.mkdir(parents=True, exist_ok=True)
     # The scratch file lies beside the output because the system's temporary folder is often held in memory.
     with tempfile.TemporaryFile(dir=folder) as scratch:
-        staged = stage(source, settings, scratch, unseen)
+        staged = stage(source, settings, scratch, unseen, backbone_side)
         source.splits = np.where(staged.readable, source.splits, UNUSED)
         keeps_copies_together = settings.copies != "ignore" and not source.is_official
-        thumbnails = staged.thumbnails if keeps_copies_together and settings.copies == "similar" else None
-        copies = number_copies(staged.signatures, thumbnails, staged.sides)
+        signatures, thumbnails, sides = staged.fingerprints
+        variants = variant_names(source.files, [source.class_names[label] for label in source.labels])
+        rule = settings.copies if keeps_copies_together else "identical"
+        copies = find_copies(rule, signatures, thumbnails if staged.description.are_pictures else None, sides, variants)
+        relatives = hashed_names(
+            [source.grouping.cells if source.grouping else [""] * len(copies), variants], len(copies)
+        )
+        if source.grouping and source.grouping.is_guess:
+            splitting.leave_out_relatives(source, source.grouping.numbers, "their group")
         if keeps_copies_together:
-            splitting.keep_copies_together(source, copies, staged.fingerprints)
-        _write(folder, settings, source, staged, _split(source, staged, unseen, settings), copies)
+            splitting.keep_copies_together(source, copies, staged.lots)
+        _write(folder, settings, source, staged, _split(source, staged, unseen, settings), copies, relatives)
     data = load_prepared(folder)
     overview.draw_contact_sheet(data.fold(1) if data.folds else data, folder / CONTACT_SHEET)
     return data
@@ -70,10 +84,10 @@ def _split(source: Source, staged: Staged, unseen: np.ndarray, settings: DataSet
     remedy = "Repair or remove these files, or set data.skip_bad_files: true." if bad_files else ""
     # With most files missing, every class would be reported as empty too.
     too_small = [] if len(bad_files) > staged.readable.sum() else splitting.class_problems(source, shares)
-    problems = [*source.problems, *spelled_twice(source, settings), *too_small, *bad_files]
+    problems = [*source.problems, *spelling_problems(source, settings), *too_small, *bad_files]
     refuse(settings.path, problems, remedy, *(source.remedies if too_small else []))
 
-    order = splitting.shuffled(source, staged.fingerprints)
+    order = splitting.shuffled(source, staged.lots)
     if settings.folds:
         assignments = splitting.fold_splits(source, order, unseen, settings)
     else:
@@ -94,26 +108,32 @@ def _split(source: Source, staged: Staged, unseen: np.ndarray, settings: DataSet
 
 
 def _write(
-    folder: Path, settings: DataSettings, source: Source, staged: Staged, folds: list[Members], copies: np.ndarray
+    folder: Path,
+    settings: DataSettings,
+    source: Source,
+    staged: Staged,
+    folds: list[Members],
+    copies: np.ndarray,
+    relatives: np.ndarray,
 ) -> None:
     """The manifest goes first and comes back last, so a folder that has one is whole."""
     for stale in (MANIFEST, FILE_LIST, SKIPPED_LIST):
         (folder / stale).unlink(missing_ok=True)
-    has_colour = any(staged.coloured[fold[split]].any() for fold in folds for split in ("train", "val"))
-    preparation = dataclasses.replace(staged.preparation, channels=settings.channels or (3 if has_colour else 1))
+    description = _completed(staged, folds, settings)
     stored = parts = folds[0]
     if settings.folds:  # Every image is stored once, as the test split, and the folds name its rows.
         parts = {f"fold {number}": fold["test"] for number, fold in enumerate(folds, start=1)}
         stored = dict.fromkeys(SPLITS, np.zeros(0, int)) | {"test": np.concatenate(list(parts.values()))}
         _write_rows(folder, folds, stored["test"])
     for split, indices in stored.items():
-        _write_split(folder, split, indices, source, staged, preparation)
+        _write_split(folder, split, indices, source, staged, description)
+        np.save(array_path(folder, split, "relatives"), relatives[indices].astype("<u8"))
     if not isinstance(source.images, np.ndarray) or source.names is not None:
         _write_file_list(folder, source, parts)
     if staged.bad_files:
         (folder / SKIPPED_LIST).write_text("\n".join(staged.bad_files), encoding="utf-8", errors="surrogateescape")
 
-    summaries = [_summarise(fold, source, staged, preparation) for fold in folds]
+    summaries = [_summarise(fold, source, staged, description) for fold in folds]
     identities = [identity for identity, _ in summaries]
     pooled = {key: _hash(*(identity[key] for identity in identities)) for key in ("hash", "training_hash")}
     counts = overview.count_by_class(source, parts)
@@ -123,8 +143,8 @@ def _write(
         **identities[0],
         **(pooled | {"folds": identities} if settings.folds else {}),
         "class_names": source.class_names,
-        "input_shape": preparation.shape,
-        "preparation": preparation.to_json(),
+        "input_shape": description.shape,
+        "preparation": description.to_json(),
         "columns": list(source.columns),
         "imbalanced": overview.is_imbalanced(counts),
         "warnings": [
@@ -132,24 +152,49 @@ def _write(
             warning.encode(errors="backslashreplace").decode()
             for warning in source.warnings
             + overview.class_warnings(source.class_names, list(parts), counts)
-            + overview.darkness_warnings(summaries[0][1])
+            + (overview.darkness_warnings(summaries[0][1]) if description.are_pictures else [])
             + overview.duplicate_warnings(source, parts, copies)
         ],
     }
     write_atomically(folder / MANIFEST, json.dumps(manifest, indent=1).encode())
 
 
+def _completed(staged: Staged, folds: list[Members], settings: DataSettings) -> Description:
+    """With what only the splits can say: whether pictures have colour, and how far other values reach in training."""
+    description, scale = staged.description, staged.description.scale or BYTES
+    if not description.are_pictures:
+        trained_on = np.unique(np.concatenate([fold["train"] for fold in folds]))
+        images = (image for batch in staged.batches(trained_on) for image in batch)
+        return description if scale.is_usual else dataclasses.replace(description, scale=measured_scale(images))
+    has_colour = any(staged.coloured[fold[split]].any() for fold in folds for split in ("train", "val"))
+    channels = settings.channels or max(3 if has_colour else 1, len(scale.black))
+    if channels < len(scale.black):
+        raise UserError(
+            "data.channels: these images were normalised by channel, so they cannot be made grey. Remove it."
+        )
+    return dataclasses.replace(description, shape=(channels, *description.shape[1:]))
+
+
+def _batches(staged: Staged, indices: np.ndarray, description: Description) -> Iterator[np.ndarray]:
+    return (with_channels(batch, description.shape[0]) for batch in staged.batches(indices))
+
+
 def _write_split(
-    folder: Path, split: str, indices: np.ndarray, source: Source, staged: Staged, preparation: Preparation
+    folder: Path, split: str, indices: np.ndarray, source: Source, staged: Staged, description: Description
 ) -> None:
     np.save(array_path(folder, split, "labels"), source.labels[indices].astype("<i8"))
-    np.save(array_path(folder, split, "signatures"), staged.signatures[indices].astype("<u8"))
+    own, prepared = staged.fingerprints.signatures[indices], list[int]()
     # Plain writes, because the pages of a memory map would count as this process's memory.
     with array_path(folder, split, "images").open("wb") as file:
-        header = {"descr": "|u1", "fortran_order": False, "shape": (len(indices), *preparation.shape)}
+        header = {"descr": staged.dtype.str, "fortran_order": False, "shape": (len(indices), *description.shape)}
         np.lib.format.write_array_header_1_0(file, header)
-        for index in indices:
-            file.write(with_channels(staged.read(index), preparation.channels).tobytes())
+        for batch in _batches(staged, indices, description):
+            file.write(batch.tobytes())
+            fractions = description.stored_scale.fractions(batch)
+            prepared += prepared_signatures(fractions, description.are_pictures, description.scale).tolist()
+    np.save(
+        array_path(folder, split, "signatures"), np.stack([own, np.array(prepared, np.uint64)], axis=1).astype("<u8")
+    )
     details = {
         "files": [source.name_of(index) for index in indices],
         "groups": None if source.groups is None else source.groups[indices].tolist(),
@@ -168,23 +213,39 @@ def _write_rows(folder: Path, folds: list[Members], stored: np.ndarray) -> None:
 
 
 def _summarise(
-    members: Members, source: Source, staged: Staged, preparation: Preparation
-) -> tuple[dict[str, object], np.ndarray]:
-    """The hashes and the normalisation of one set of splits, and the levels of its training images, [C, 256]."""
-    digests, histogram = {}, np.zeros((preparation.channels, 256), np.int64)
+    members: Members, source: Source, staged: Staged, description: Description
+) -> tuple[dict[str, object], float]:
+    """The hashes and the normalisation of one set of splits, and the highest value of its training images."""
+    digests, of_each, highest = {}, [], 0.0
     for split, indices in members.items():
-        shape, labels = (len(indices), *preparation.shape), source.labels[indices].astype("<i8")
+        shape, labels = (len(indices), *description.shape), source.labels[indices].astype("<i8")
         digest = hashlib.sha256(repr(shape).encode() + labels.tobytes())
-        for index in indices:
-            pixels = with_channels(staged.read(index), preparation.channels)
-            digest.update(pixels.tobytes())
+        for batch in _batches(staged, indices, description):
+            digest.update(batch.tobytes())
             if split == "train":
-                histogram += [np.bincount(channel.ravel(), minlength=256) for channel in pixels]
+                of_each.append(
+                    moments(batch if description.are_pictures else description.stored_scale.fractions(batch))
+                )
+                highest = max(highest, float(batch.max()))
         digests[split] = digest.hexdigest()
-    training_hash = _hash(source.class_names, preparation.to_json(), digests["train"], digests["val"])
+    training_hash = _hash(source.class_names, _as_hashed(description), digests["train"], digests["val"])
     hashes = {"hash": _hash(training_hash, digests["test"]), "training_hash": training_hash}
-    mean, std = normalisation(*(histogram @ np.arange(256) ** power / histogram.sum(1) for power in (1, 2)))
-    return {**hashes, "mean": mean, "std": std}, histogram
+    mean, std = normalisation(np.concatenate(of_each), description.are_pictures)
+    return {**hashes, "mean": mean, "std": std}, highest
+
+
+def _as_hashed(description: Description) -> dict[str, object]:
+    """Every stored trial's key rests on this form. What it leaves out shows in the pixels, or moves no weight."""
+    scale = description.scale or BYTES
+    if scale.kind != "pixels" or not description.are_pictures:
+        return dataclasses.asdict(scale)
+    fields = dict(zip(("channels", "height", "width"), description.shape, strict=True)) | {"fit": description.fit}
+    hashed: dict[str, object] = {
+        "format_version": 1,
+        **fields,
+        "bit_depth": bit_depth_of(scale.high) if scale.high > 255 else 16,
+    }
+    return hashed if scale.is_usual else hashed | {"format_version": 2, "white": scale.high}
 
 
 def _hash(*parts: object) -> str:

@@ -4,10 +4,14 @@ import os
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, PrivateAttr, field_validator, model_validator
 
+from capsmodels.data.kind import Kind
+from capsmodels.data.layout import Axes, Layout
 from capsmodels.errors import OptionError, suggest
+from capsmodels.images.preparation import Fit
 from capsmodels.settings import OneOrMany, StrictSettings
+from capsmodels.splitting.leaks import Copies
 from capsmodels.validation import validate
 from pipeline.extensions import SOURCES, load_plugins
 from pipeline.paths import PARAMS, PLUGINS, project_root
@@ -15,7 +19,6 @@ from pipeline.settings.datasets import Datasets, with_changes
 from pipeline.settings.reading import read_yaml
 
 MAX_SIDE, MAX_FOLDS = 1024, 100
-NONE = "none"  # For a column: there is no such column, so none is looked for.
 Text = Annotated[str, Field(coerce_numbers_to_str=True)]  # YAML reads `0` and `45` as numbers.
 
 
@@ -34,7 +37,9 @@ class Columns(StrictSettings):
         None, description="Header of the splits, or `none` to ignore the data's own splits. Found if unset."
     )
     group: str | None = Field(
-        None, description="Header of the groups, a level such as `subfolder 2`, or `none`. Found if unset."
+        None,
+        description="Header of the groups; or `subfolder 2`, `name part 1` or a regular expression for the file name, "
+        "such as `(person[0-9]+)_`; or `none`. Found if unset.",
     )
 
 
@@ -63,13 +68,13 @@ class DataSettings(StrictSettings):
     channels: Literal[1, 3] | None = Field(
         None, description="1 for grey, 3 for colour. Follows from the data if unset."
     )
-    fit: Literal["pad", "crop", "stretch"] = Field(
+    fit: Fit = Field(
         "pad", description="For an image of another shape: add black bars, cut out the centre, or distort it."
     )
     bit_depth: int | None = Field(
         None, ge=8, le=16, description="Bits in use in 16-bit pixels. Follows from the training images if unset."
     )
-    copies: Literal["similar", "identical", "ignore"] = Field(
+    copies: Copies = Field(
         "similar",
         description="Which pictures are copies, and so stay in one split. `identical` ones may be flipped or turned. "
         "`similar` ones may also have been saved again as JPEG.",
@@ -89,7 +94,15 @@ class DataSettings(StrictSettings):
         max_length=3,
         description="How a table or an array holds one image: `[H, W]`, `[H, W, 3]` or `[3, H, W]`. Found if unset.",
     )
+    layout: Layout | None = Field(
+        None, description="The axes of an array: N for the images, C channels, H height, W width, L a signal's length."
+    )
+    kind: Kind | None = Field(
+        None, description="For arrays: `values` keep their values and shape, and `pictures` do not. Found if unset."
+    )
     class_names: dict[Text, Text] = Field({}, description="New names for classes, such as `{0: normal, 1: ill}`.")
+
+    _model_axes: Axes | None = PrivateAttr(None)
 
     @field_validator("name")
     @classmethod
@@ -119,6 +132,16 @@ class DataSettings(StrictSettings):
         # `dvc exp run --temp` works in a copy of the project that lacks the files git ignores.
         is_copy = project_root() != Path.cwd().resolve()
         return project_root() / path if is_copy and not path.exists() else path
+
+    @property
+    def model_axes(self) -> Axes | None:
+        """What a trained model knows of its input, if the data is read for one."""
+        return self._model_axes
+
+    def for_model(self, axes: Axes) -> Self:
+        changed = self.model_copy()
+        changed._model_axes = axes
+        return changed
 
     @property
     def is_plugin(self) -> bool:

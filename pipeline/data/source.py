@@ -8,11 +8,14 @@ from typing import Any, Self
 
 import numpy as np
 
+from capsmodels.data.description import Description
+from capsmodels.data.layout import Layout
 from capsmodels.errors import UserError, by_cause
 from capsmodels.names import natural_order, plain_header
 from capsmodels.splitting.assignment import TEST as TEST  # Plugins import these from here.
 from capsmodels.splitting.assignment import TRAIN as TRAIN
 from capsmodels.splitting.assignment import VAL as VAL
+from capsmodels.splitting.leaks import Grouping
 
 MAX_CLASSES = 10_000
 
@@ -22,7 +25,7 @@ class Source:
     """What a data source's `load` returns. The first four fields are needed, and unlisted ones are the pipeline's.
 
     Attributes:
-        images: An array [N, C, H, W] with C of 1 or 3, or the paths of N files.
+        images: An array [N, C, H, W] or in any other `data.layout`, or the paths of N files.
         labels: [N], positions in `class_names`.
         class_names: One a class.
         splits: [N], each `TRAIN`, `VAL` or `TEST`. A split that has no images is taken out of `TRAIN`.
@@ -48,7 +51,9 @@ class Source:
     columns: dict[str, list[str]] = field(default_factory=dict)
     names: Sequence[str] | None = None  # For an array: where each image is to be found.
     keep_size: bool = True  # For an array. Otherwise a size is chosen as it is for files.
-    white: float = 1  # For an array: the stored value that `load_source` has made level 255.
+    description: Description | None = None  # For an array: what `load_source` has found. Pictures are bytes by then.
+    layout: Layout | None = None  # For an array: the axes that it had, once it has been made [N, C, H, W].
+    grouping: Grouping | None = None  # Where `groups` came from, if they have names.
     lines: Sequence[str] | None = None  # For a table: where each image's row is.
     subfolders: dict[str, list[str]] = field(default_factory=dict)  # As `subfolder_columns` gives them.
     remedies: list[str] = field(default_factory=list)  # How to undo the groups that were found, if they leave too few.
@@ -58,6 +63,11 @@ class Source:
     @property
     def has_files(self) -> bool:
         return not isinstance(self.images, np.ndarray)
+
+    @property
+    def files(self) -> list[str]:
+        """Each image's path, or nothing for an array."""
+        return list(map(str, self.images)) if self.has_files else [""] * len(self.labels)
 
     def name_of(self, index: int) -> str:
         if self.names is not None:

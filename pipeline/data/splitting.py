@@ -8,6 +8,7 @@ from capsmodels.errors import UserError, suggest
 from capsmodels.names import plain_value
 from capsmodels.splitting.assignment import SPLITS, TEST, TRAIN, UNUSED, VAL, assign_splits, fold_tests, take_stratified
 from capsmodels.splitting.copies import joined
+from capsmodels.splitting.leaks import leaking
 from pipeline.data.settings import DataSettings
 from pipeline.data.source import Source, refuse
 
@@ -36,27 +37,29 @@ def held_out(source: Source, settings: DataSettings) -> np.ndarray:
 
 
 def keep_copies_together(source: Source, copies: np.ndarray, fingerprints: np.ndarray) -> None:
-    """Copies join one group. Where the source has put them in two splits, the later split keeps its own."""
+    """Copies join one group."""
     if not (count := int((np.bincount(copies)[copies] > 1).sum())):
         return
     remedy = "If they are different pictures, set data.copies to identical, or to ignore."
     found = f"{count:,} images are copies of each other, and the copies of a picture stay in one split."
     source.warnings.append(found)
     source.remedies.append(f"{found} {remedy}")
-    latest = np.full(len(copies), UNUSED)
-    np.maximum.at(latest, copies, source.splits)
-    for later in (TEST, VAL):
-        if (leaking := (latest[copies] == later) & (source.splits != UNUSED) & (source.splits < later)).any():
-            source.warnings.append(
-                f"Left out {leaking.sum():,} image(s) with a copy in the {SPLITS[later]} split, which stays whole, "
-                f"such as {source.name_of(int(leaking.argmax()))}."
-            )
-            source.splits = np.where(leaking, UNUSED, source.splits)
+    leave_out_relatives(source, copies, "a copy")
     if source.groups is None:
         # Not by the order itself: the first of many copies comes early in it, and large sets would fill validation.
         source.groups, source.leads = copies, fingerprints.astype(np.uint32)
     else:
         source.groups = joined(source.groups, copies)
+
+
+def leave_out_relatives(source: Source, related: np.ndarray, relative: str) -> None:
+    """Where the source has put related images in two splits, the later split keeps its own."""
+    for later, found in list(leaking(source.splits, related)):
+        source.warnings.append(
+            f"Left out {found.sum():,} image(s) with {relative} in the {later} split, which stays whole, "
+            f"such as {source.name_of(int(found.argmax()))}."
+        )
+        source.splits = np.where(found, UNUSED, source.splits)
 
 
 def single_split(source: Source, order: np.ndarray, unseen: np.ndarray, settings: DataSettings) -> np.ndarray:

@@ -1,143 +1,144 @@
 """Decodes every image once, into a scratch file. Memory keeps a few numbers and a thumbnail for each."""
 
-import hashlib
-import sys
-import time
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
-from typing import BinaryIO, NamedTuple, TypeVar
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import BinaryIO, NamedTuple
 
 import numpy as np
-from rich.progress import track
 
+from capsmodels.data import fingerprints
+from capsmodels.data.description import Description
+from capsmodels.data.fingerprints import Fingerprints
 from capsmodels.images.parallel import decode_all
-from capsmodels.images.preparation import Preparation, as_picture, sensible_size, with_channels
+from capsmodels.images.preparation import LARGEST_SIDE, as_picture, sensible_size
 from capsmodels.images.reading import read_extent, read_image
-from capsmodels.images.scale import BadImage, Extent, bit_depth_of
-from capsmodels.images.thumbnails import SIDE, describe
+from capsmodels.images.scale import BYTES, FRACTIONS, SIXTEEN_BITS, BadImage, Extent, Scale
+from capsmodels.images.thumbnails import SIDE, hashed
+from capsmodels.progress import with_progress
 from capsmodels.splitting.assignment import TEST, TRAIN
 from pipeline.data.scaling import scale_of_files
 from pipeline.data.settings import DataSettings
 from pipeline.data.source import Source
 
 _MEASURED_IMAGES = 200
-Item = TypeVar("Item")
-_SECONDS_BETWEEN_LINES = 5
+_VALUES_AT_ONCE = 2**18
 
 
 class Decoded(NamedTuple):
     pixels: np.ndarray
-    fingerprint: int
-    thumbnail: np.ndarray
-    signature: int
-    side: int
+    lot: int
+    fingerprints: Fingerprints
 
 
 @dataclass
 class Staged:
     file: BinaryIO
-    preparation: Preparation
-    fingerprints: np.ndarray  # Of the seed and the picture at its own size: equal for duplicates, otherwise random.
-    thumbnails: np.ndarray
-    signatures: np.ndarray  # Equal for a picture and its flips and turns, whatever the seed and the prepared size.
-    sides: np.ndarray  # The shorter side of each picture, at its own size.
+    description: Description
+    lots: np.ndarray  # Of the seed and the picture at its own size: equal for duplicates, otherwise random.
+    fingerprints: Fingerprints  # They depend on neither the seed nor the prepared size.
     readable: np.ndarray
     coloured: np.ndarray
     bad_files: list[str]
 
-    def read(self, index: int) -> np.ndarray:
-        size = self.preparation.channels * self.preparation.height * self.preparation.width
-        self.file.seek(int(index) * size)
-        return np.frombuffer(self.file.read(size), np.uint8).reshape(self.preparation.shape)
+    @property
+    def dtype(self) -> np.dtype:
+        return np.dtype("u1" if self.description.are_pictures else "<f4")
+
+    def batches(self, indices: np.ndarray) -> Iterator[np.ndarray]:
+        shape = self.description.shape
+        for part in _in_parts(indices, shape):
+            yield np.frombuffer(b"".join(map(self._read, part.tolist())), self.dtype).reshape(-1, *shape)
+
+    def _read(self, index: int) -> bytes:
+        size = math.prod(self.description.shape) * self.dtype.itemsize
+        self.file.seek(index * size)
+        return self.file.read(size)
 
 
-def stage(source: Source, settings: DataSettings, scratch: BinaryIO, unseen: np.ndarray) -> Staged:
+def stage(
+    source: Source, settings: DataSettings, scratch: BinaryIO, unseen: np.ndarray, backbone_side: int | None
+) -> Staged:
     """Test and `unseen` images have no say in size or scale.
 
     Files are staged in colour, since whether any has it shows last.
     """
-    images, count = source.images, len(source.labels)
-    channels = images.shape[1] if isinstance(images, np.ndarray) else 3
-    scale = _scale(source, settings, (source.splits == TRAIN) & ~unseen)
-    size = settings.size or _sensible_size(source, scale, (source.splits != TEST) & ~unseen)
-    preparation = Preparation(channels, *size, settings.fit, *scale)
+    images, count, scales = source.images, len(source.labels), (SIXTEEN_BITS, FRACTIONS)
+    if isinstance(images, np.ndarray):
+        description = source.description or Description(images.shape[1:], scale=BYTES)
+    else:
+        description, scales = _of_files(source, settings, (source.splits == TRAIN) & ~unseen)
+    if description.are_pictures:
+        size = settings.size or _sensible_size(source, scales, (source.splits != TEST) & ~unseen, backbone_side)
+        description = replace(description, shape=(description.shape[0], *size), fit=settings.fit)
 
-    def fingerprint(content: bytes, shape: tuple[int, ...]) -> int:
-        digest = hashlib.sha256(f"{settings.seed} {shape}".encode())
-        digest.update(content)
-        return int.from_bytes(digest.digest()[:8])
+    def lot(content: bytes, shape: tuple[int, ...]) -> int:
+        return hashed(f"{settings.seed} {shape}".encode() + content)
 
     def from_file(path: str) -> Decoded:
-        image = read_image(path, *scale)
-        description = describe(np.asarray(image.convert("L")))
-        return Decoded(
-            preparation.apply(image), fingerprint(image.tobytes(), image.size), *description, min(image.size)
-        )
+        image = read_image(path, *scales)
+        found = fingerprints.of_pictures(np.asarray(image.convert("L"))[None, None])
+        return Decoded(description.prepare(image), lot(image.tobytes(), image.size), found)
 
-    def from_array(pixels: np.ndarray) -> Decoded:
-        facts = fingerprint(pixels.tobytes(), pixels.shape), *describe(with_channels(pixels, 1)[0])
-        is_prepared = pixels.shape == preparation.shape
-        prepared = pixels if is_prepared else preparation.apply(as_picture(pixels))
-        return Decoded(prepared, *facts, min(pixels.shape[1:]))
+    def from_array(images: np.ndarray) -> Iterator[Decoded]:
+        for part in _in_parts(images, images.shape[1:]):
+            found = (fingerprints.of_pictures if description.are_pictures else fingerprints.of_values)(part)
+            for row, pixels in enumerate(part):
+                prepared = pixels if pixels.shape == description.shape else description.prepare(as_picture(pixels))
+                yield Decoded(prepared, lot(pixels.tobytes(), pixels.shape), found.take(slice(row, row + 1)))
 
+    blank = Fingerprints(np.zeros(count, np.uint64), np.zeros((count, SIDE, SIDE), np.uint8), np.zeros(count, np.int32))
     staged = Staged(
-        scratch,
-        preparation,
-        fingerprints=np.zeros(count, np.uint64),
-        thumbnails=np.zeros((count, SIDE, SIDE), np.uint8),
-        signatures=np.zeros(count, np.uint64),
-        sides=np.zeros(count, np.int32),
-        readable=np.zeros(count, bool),
-        coloured=np.zeros(count, bool),
-        bad_files=[],
+        scratch, description, np.zeros(count, np.uint64), blank, np.zeros(count, bool), np.zeros(count, bool), []
     )
-    results = map(from_array, images) if isinstance(images, np.ndarray) else decode_all(from_file, images)
-    for index, result in enumerate(_with_progress(results, count, "Reading images")):
+    results = from_array(images) if isinstance(images, np.ndarray) else decode_all(from_file, images)
+    for index, result in enumerate(with_progress(results, count, "Reading images")):
         if isinstance(result, BadImage):
             staged.bad_files.append(str(result))
-            scratch.write(bytes(channels * preparation.height * preparation.width))
+            scratch.write(bytes(math.prod(description.shape)))
         else:
-            staged.fingerprints[index], staged.thumbnails[index] = result.fingerprint, result.thumbnail
-            staged.signatures[index], staged.sides[index] = result.signature, result.side
-            staged.readable[index] = True
-            staged.coloured[index] = channels == 3 and (result.pixels != result.pixels[0]).any()
-            scratch.write(result.pixels.tobytes())
+            staged.lots[index], staged.readable[index] = result.lot, True
+            for whole, (own,) in zip(staged.fingerprints, result.fingerprints, strict=True):
+                whole[index] = own
+            staged.coloured[index] = len(result.pixels) == 3 and (result.pixels != result.pixels[0]).any()
+            scratch.write(result.pixels.astype(staged.dtype, copy=False).tobytes())
     return staged
 
 
-def _scale(source: Source, settings: DataSettings, trained_on: np.ndarray) -> tuple[int, float]:
-    """The bit depth and the white that the model keeps. An array has been made bytes already."""
-    if isinstance(source.images, np.ndarray):
-        measured = bit_depth_of(source.white) if source.white > 255 else 16
-        return settings.bit_depth or measured, source.white if source.white < 255 else 1
-    found = _with_progress(decode_all(read_extent, source.images), len(trained_on), "Reading headers")
+def _in_parts(rows: np.ndarray, shape: tuple[int, ...]) -> Iterator[np.ndarray]:
+    step = max(1, _VALUES_AT_ONCE // math.prod(shape))
+    return (rows[start : start + step] for start in range(0, len(rows), step))
+
+
+def _of_files(
+    source: Source, settings: DataSettings, trained_on: np.ndarray
+) -> tuple[Description, tuple[Scale, Scale]]:
+    """Their description, but for its size, and the scales to read them on."""
+    found = with_progress(decode_all(read_extent, source.images), len(trained_on), "Reading headers")
     extents = {index: extent for index, extent in enumerate(found) if isinstance(extent, Extent)}
-    return scale_of_files(extents, source, trained_on, settings)
+    whole, floats = scale_of_files(extents, source, trained_on, settings)
+    description = Description((3, 1, 1), scale=whole or floats or BYTES, in_bytes=bool(extents))
+    return description, (whole or SIXTEEN_BITS, floats or FRACTIONS)
 
 
-def _sensible_size(source: Source, scale: tuple[int, float], measurable: np.ndarray) -> tuple[int, int]:
+def _sensible_size(
+    source: Source, scales: tuple[Scale, Scale], measurable: np.ndarray, backbone_side: int | None
+) -> tuple[int, int]:
     """A standard set's own size. For the user's images, the median shape of a sample, brought within the bounds."""
     images = source.images
     if isinstance(images, np.ndarray):
         if source.keep_size:
             return images.shape[2], images.shape[3]
-        sizes = [(images.shape[3], images.shape[2])]
+        sizes = [(images.shape[2], images.shape[3])]
     else:
         candidates = np.flatnonzero(measurable)
         sample = candidates[:: len(candidates) // _MEASURED_IMAGES + 1]
-        measured = decode_all(lambda index: read_image(images[index], *scale).size, sample)
-        sizes = [size for size in _with_progress(measured, len(sample), "Measuring") if not isinstance(size, BadImage)]
-    return sensible_size([(height, width) for width, height in sizes])
-
-
-def _with_progress(items: Iterable[Item], total: int, description: str) -> Iterator[Item]:
-    """A bar on a terminal, and a plain line now and then when piped."""
-    if sys.stdout.isatty():
-        yield from track(items, description, total=total, transient=True)
-        return
-    last_line = time.monotonic()
-    for done, item in enumerate(items, start=1):
-        yield item
-        if time.monotonic() - last_line > _SECONDS_BETWEEN_LINES:
-            print(f"{description}: {done:,} of {total:,}", flush=True)
-            last_line = time.monotonic()
+        measured = decode_all(lambda index: read_image(images[index], *scales).size, sample)
+        found = with_progress(measured, len(sample), "Measuring")
+        sizes = [(size[1], size[0]) for size in found if not isinstance(size, BadImage)]
+    height, width = sensible_size(sizes, backbone_side)
+    if max(height, width) > LARGEST_SIDE:
+        source.warnings.append(
+            f"A model has a backbone, so all models get images of {height}×{width}. To change it, set data.image_size."
+        )
+    return height, width

@@ -3,13 +3,13 @@
 import numpy as np
 
 from capsmodels.errors import UserError, suggest
-from capsmodels.images.preparation import Preparation
 from capsmodels.settings import dotted
 from capsmodels.splitting.assignment import TRAIN
+from pipeline.data.arrays import from_a_plugin
 from pipeline.data.grouping import set_groups
 from pipeline.data.labels import refuse_several_labels
 from pipeline.data.masks import without_masks
-from pipeline.data.scaling import scale_array
+from pipeline.data.scaling import describe_array
 from pipeline.data.settings import DataSettings
 from pipeline.data.source import Source
 from pipeline.data.splitting import held_out
@@ -19,23 +19,28 @@ from pipeline.extensions import SOURCES
 _READ_BY = {
     **dict.fromkeys(("columns.path", "columns.label", "image_folder"), ("csv",)),
     **dict.fromkeys(("columns.split", "splits"), ("csv", "folder", "npz")),
-    "pixel_shape": ("csv", "npz"),
+    **dict.fromkeys(("pixel_shape", "layout", "kind"), ("csv", "npz")),
     "keep_masks": ("csv", "folder"),
 }
 
 
-def load_source(settings: DataSettings, model: Preparation | None = None) -> Source:
-    """The images, less any masks, with their groups. `model` says how a trained model reads them, if it is for one."""
+def load_source(settings: DataSettings) -> Source:
+    """The images, less any masks, with their groups. Arrays that are for a trained model keep their values."""
     if not settings.is_plugin:
         _refuse_unread_settings(settings)
     source = SOURCES.get(settings.name).load(settings)
+    if isinstance(source.images, np.ndarray) and source.layout is None:
+        source.images, source.layout = from_a_plugin(source.images, settings)
+    elif source.has_files and (settings.layout or settings.kind == "values"):
+        key = "layout" if settings.layout else "kind"
+        raise UserError(f"data.{key}: it is for arrays, and {settings.location} lists image files. Remove it.")
     if not settings.keep_masks:
         source = without_masks(source)
     if source.table:
         refuse_several_labels(source, settings)
     set_groups(source, settings)
-    if isinstance(source.images, np.ndarray):
-        scale_array(source, (source.splits == TRAIN) & ~held_out(source, settings), settings, model)
+    if isinstance(source.images, np.ndarray) and not settings.model_axes:
+        describe_array(source, (source.splits == TRAIN) & ~held_out(source, settings), settings)
     _rename_classes(source, settings)
     return source
 

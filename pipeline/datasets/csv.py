@@ -1,5 +1,6 @@
 """A table of images and labels, or one for each split. An image is a path, a bare id, or pixels in the table."""
 
+import math
 import os
 import re
 import sys
@@ -10,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from capsmodels.data.layout import Axes
 from capsmodels.errors import UserError
 from capsmodels.names import as_flag, clean_name, letters_of, plain_header
 from capsmodels.splitting.assignment import SPLITS, TEST, TRAIN, UNUSED
@@ -23,7 +25,8 @@ from pipeline.data.source import Source, number_classes, refuse
 from pipeline.data.table import FEWEST_PIXELS, CsvTable
 
 _WORKBOOKS = (".xlsx", ".xls", ".xlsm", ".ods", ".numbers")
-_PIXEL_CELL = re.compile(rf"\[?(?:\d[\d.e+-]*[ ,;]+){{{FEWEST_PIXELS - 1}}}\d")
+_OF_PICTURES = re.compile(r"pix|im(a?g)|\dx\d", re.IGNORECASE)  # A header such as `0` may be a signal's too.
+_PIXEL_CELL = re.compile(rf"\[?(?:-?\d[\d.e+-]*[ ,;]+){{{FEWEST_PIXELS - 1}}}-?\d")
 
 
 class ListedImage(NamedTuple):
@@ -62,6 +65,7 @@ def load(settings: DataSettings) -> Source:
         names=None if are_files else [row.place for row in rows],
         lines=[row.place for row in rows],
         keep_size=False,
+        layout=None if are_files else "NCHW",
     )
     if are_files:
         _read_folders(source, given)
@@ -244,7 +248,10 @@ def _shaped(rows: list[ListedImage], table: CsvTable, settings: DataSettings) ->
         f"{row.place}: {len(row.image)} pixels, where most rows have {usual}" for row in rows if len(row.image) != usual
     ]
     refuse(table.path, odd, "A spreadsheet cuts a cell short at 32,767 characters.")
-    images = as_images(np.stack([row.image for row in rows]), settings, str(table.path))
+    header = table.header[table.pixel_columns[0] if table.pixel_columns else table.columns["path"]]
+    are_squares = math.isqrt(usual) ** 2 == usual and _OF_PICTURES.search(header)
+    axes = Axes("NHW" if are_squares else None)
+    images, _ = as_images(np.stack([row.image for row in rows]), settings, str(table.path), axes)
     return [row._replace(image=image) for row, image in zip(rows, images, strict=True)]
 
 

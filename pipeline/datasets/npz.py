@@ -9,13 +9,15 @@ from tokenize import TokenError
 import numpy as np
 import psutil
 
+from capsmodels.data.labels import as_text, one_a_row
+from capsmodels.data.layout import Axes
 from capsmodels.errors import UserError
-from capsmodels.names import clean_name, words_of
+from capsmodels.names import words_of
 from capsmodels.splitting.assignment import SPLITS, TEST, TRAIN, UNUSED
 from pipeline.data.arrays import as_images
 from pipeline.data.given_splits import SPLIT_NAMES, GivenSplits, how_to_name, likely_split
 from pipeline.data.settings import DataSettings
-from pipeline.data.source import Source, number_classes, refuse
+from pipeline.data.source import Source, number_classes
 
 _ROLES = {
     **dict.fromkeys(("x", "images", "image", "imgs", "img", "data"), "images"),
@@ -34,9 +36,12 @@ def load(settings: DataSettings) -> Source:
     parts = _keys_by_part(list(arrays), path)
     split_of = _splits_of(list(parts), given, path)
     images, labels, names, splits = [], [], [], []
+    axes = Axes()
     for part, split in split_of.items():
         keys = parts[part]
-        images.append(as_images(arrays.pop(keys["images"]), settings, f"{path}, {keys['images']}"))
+        own_images, layout = as_images(arrays.pop(keys["images"]), settings, f"{path}, {keys['images']}", axes)
+        axes = Axes(wanted=(own_images.shape[1:],), remembered=layout)  # The later splits are read as the first.
+        images.append(own_images)
         labels += _labels(arrays.pop(keys["labels"]), len(images[-1]), f"{path}, {keys['labels']}")
         names += [f"{keys['images']}[{row}]" for row in range(len(images[-1]))]
         splits.append(np.full(len(images[-1]), split))
@@ -52,6 +57,7 @@ def load(settings: DataSettings) -> Source:
         table=path,
         names=names,
         keep_size=False,
+        layout=layout,
     )
     for name in parts[next(iter(split_of))]:  # An array with one value for each image of every split is a column.
         own = [parts[part].get(name, "") for part in split_of]
@@ -159,22 +165,9 @@ def _splits_of(parts: list[str], given: GivenSplits, path: Path) -> dict[str, in
 def _labels(values: np.ndarray, count: int, origin: str) -> list[str]:
     if values.ndim not in (1, 2) or len(values) != count:
         raise UserError(f"{origin}: expected one label for each of {count:,} images, not the shape {values.shape}.")
-    if values.size != count:
-        if values.dtype.kind not in "buif" or not np.isin(values, (0, 1)).all():
-            raise UserError(f"{origin}: with several values for an image, they must be one-hot: a 1 among zeros.")
-        ones = values.sum(axis=1)
-        problems = [f"row {row}: {int(ones[row])} classes are marked" for row in np.flatnonzero(ones != 1)]
-        refuse(origin, problems, "An image must have exactly one class.")
-        values = values.argmax(axis=1)
-    if values.dtype.kind == "f":
-        fractions = np.flatnonzero(~np.isfinite(values) | (values != values.round()))
-        refuse(origin, [f"row {row}: the label {values.flat[row]} is not a whole number" for row in fractions])
-        values = values.astype(np.int64)
-    return _as_text(values)
+    are_flags = values.dtype == bool and values.size == count
+    return _as_text(values if are_flags else one_a_row(values, origin))
 
 
 def _as_text(values: np.ndarray) -> list[str]:
-    cells = values.ravel().tolist()
-    return [
-        clean_name(cell.decode(errors="surrogateescape") if isinstance(cell, bytes) else str(cell)) for cell in cells
-    ]
+    return list(map(as_text, values.ravel().tolist()))

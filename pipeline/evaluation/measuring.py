@@ -41,6 +41,7 @@ def measure(job: Measurement, weights: bytes, data: PreparedData, device: torch.
     """The answer, as the store keeps it."""
     data = data.fold(job.fold)
     model = capsmodels.model_from_bytes(weights).to(device).requires_grad_(False)
+    model.input_scale = None  # Every question works on pixels, whatever scale the data came on.
     test, validation = map(build_task(TaskSettings(**job.task), data).bind_split, (data.test, data.val))
     subject = Subject(model, test, validation, job.batch_size, device, job.featured, job.seed)
     question = QUESTIONS.get(job.question)

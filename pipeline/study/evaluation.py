@@ -9,8 +9,9 @@ from typing import Any
 import torch
 
 import capsmodels
+from capsmodels.data.pixels import give_description
 from capsmodels.errors import UserError, suggest
-from capsmodels.seen_images import knows_its_images, with_seen_images
+from capsmodels.seen_images import with_seen_images
 from capsmodels.splitting.assignment import SPLITS
 from pipeline import paths
 from pipeline.cluster.cards import why_cards_are_unusable
@@ -23,10 +24,10 @@ from pipeline.evaluation.measuring import Measurement, unpack
 from pipeline.evaluation.question import Answer
 from pipeline.evaluation.questions.accuracy import positive_label
 from pipeline.evaluation.results import Evaluation, Images, write_evaluations
-from pipeline.evaluation.settings import EvaluateSettings
+from pipeline.evaluation.settings import MEASURES, EvaluateSettings
 from pipeline.records import TrialRecord, read_records, weights_path
 from pipeline.settings.datasets import naming
-from pipeline.study.measurements import MeasurementPlan, still_to_make
+from pipeline.study.measurements import MeasurementPlan, applies, still_to_make
 from pipeline.study.settings import Study
 from pipeline.tasks import build_task
 from pipeline.tracking.tracker import log_evaluation
@@ -64,15 +65,16 @@ def data_settings(parts: list[Study]) -> dict[str, dict[str, Any]]:
 
 
 def with_study_facts(study: Study, data: PreparedData, content: bytes) -> bytes:
-    """A trial's model file, with what its training did not know: the positive class, which is in no trial's key."""
-    model, additions = capsmodels.model_from_bytes(content), {}
-    if not knows_its_images(model.metadata):  # An earlier release trained it, on this same data.
-        own = data.fold(data.fold_numbers[0])
-        additions = with_seen_images({}, own.train.signatures, own.val.signatures)
+    """A trial's model file, with what is in no trial's key and so may be newer than it.
+
+    That is the positive class, how the data was stored, and the names of its groups.
+    """
+    model, own = capsmodels.model_from_bytes(content), data.fold(data.fold_numbers[0])
+    give_description(model, data.description)
+    model.metadata |= with_seen_images(model.metadata, own.train.marks, own.val.marks)
     if (positive := study.evaluate.accuracy.positive_class) is not None:  # type: ignore[attr-defined]
-        additions["positive_class"] = positive
-    model.metadata |= additions
-    return capsmodels.model_to_bytes(model) if additions else content
+        model.metadata["positive_class"] = positive
+    return capsmodels.model_to_bytes(model)
 
 
 def evaluate(
@@ -85,16 +87,16 @@ def evaluate(
         return [(record, weights_path(folder, record.key)) for record in read_records(folder)]
 
     device = torch.cuda.get_device_name() if _own_device(parts[0].evaluate).type == "cuda" else "CPU"
-    plans = {part.dataset: MeasurementPlan(part, exported) for part in parts}
-    jobs = [job for label, plan in plans.items() for job in plan.measurements(data[label], device)]
+    plans = {part.dataset: MeasurementPlan(part, exported, data[part.dataset]) for part in parts}
+    jobs = [job for plan in plans.values() for job in plan.measurements(device)]
     for job, found in zip(jobs, answer(jobs), strict=True):
         for trial in plans[job.dataset].work[job.trial_key].trials:
             trial.answers[job.question] = found
-    return [_gathered(plan, data[label], device) for label, plan in plans.items()]
+    return [_gathered(plan, device) for plan in plans.values()]
 
 
-def _gathered(plan: MeasurementPlan, data: PreparedData, device: str) -> Evaluation:
-    study = plan.study
+def _gathered(plan: MeasurementPlan, device: str) -> Evaluation:
+    study, data = plan.study, plan.data
     task = build_task(study.task, data)
     return Evaluation(
         settings=evaluated_settings(study),
@@ -124,6 +126,10 @@ def check_against_data(settings: EvaluateSettings, data: PreparedData) -> None:
     for column in (column for column in settings.by if column not in data.columns):
         remedy = suggest(column, data.columns) if data.columns else "Columns come from a table, with data.name: csv."
         raise UserError(f"{paths.PARAMS}: evaluate.by: the data has no column {column!r}. {remedy}")
+    for name, planned in settings.comparisons.items():
+        if not applies(MEASURES[planned.measure], data):
+            cause = f"{planned.measure} is for pictures, and these arrays are none"
+            raise UserError(f"{paths.PARAMS}: evaluate.comparisons.{name}: {cause}. Choose another measure.")
     positive_label(settings.accuracy.positive_class, data.class_names)  # type: ignore[attr-defined]
 
 

@@ -3,6 +3,7 @@
 from itertools import chain
 from typing import Any
 
+from capsmodels.models.backbone import backbone_side
 from pipeline.extensions import SOURCES, TASKS
 from pipeline.store.code import code_of, file_checksum, installed_digest
 from pipeline.study.measurements import question_inputs
@@ -14,10 +15,15 @@ from pipeline.training.starting_weights import local_files
 def manifests_of(study: Study) -> dict[str, dict[str, Any]]:
     """Of one data set, by stage. Settings are listed in their order, since it decides that of the results."""
     questions, task = question_inputs(study), study.task.model_dump(mode="json")
-    settings = study.model_dump(mode="json", exclude={"execution"})
+    settings, plans = study.model_dump(mode="json", exclude={"execution"}), plan_study(study)
+    sides = (backbone_side(trial.options) for plan in plans.values() for trial in plan.settings)
     manifests = {
-        "prepare": {"settings": settings["data"], "code": code_of(SOURCES, study.data.name)},
-        **{stage: _of_training(plan) for stage, plan in plan_study(study).items()},
+        "prepare": {
+            "settings": settings["data"],
+            "code": code_of(SOURCES, study.data.name),
+            "backbone_side": max(filter(None, sides), default=None),
+        },
+        **{stage: _of_training(plan) for stage, plan in plans.items()},
         "evaluate": {
             "settings": settings,
             "code": code_of(TASKS, study.task.name) | _joined(questions, "code"),

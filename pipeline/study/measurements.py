@@ -38,9 +38,10 @@ class Work:
 class MeasurementPlan:
     """The study's groups of trials, with no answers yet, and what is to be asked of each trial."""
 
-    def __init__(self, study: Study, trials_of: TrialsOf) -> None:
-        self.study, self.work = study, dict[str, Work]()
-        self.questions = [name for name in QUESTIONS.names() if getattr(study.evaluate, name).enabled]
+    def __init__(self, study: Study, trials_of: TrialsOf, data: PreparedData) -> None:
+        self.data, self.study, self.work = data, study, dict[str, Work]()
+        enabled = (name for name in QUESTIONS.names() if getattr(study.evaluate, name).enabled)
+        self.questions = [name for name in enabled if applies(name, data)]
         self.planned = planned_questions(study)
         self.variants, self.ablations = self._enter("train", trials_of), list[Ablation]()
         self._ask(self.variants, self.questions)
@@ -53,9 +54,9 @@ class MeasurementPlan:
             self.ablations.append(Ablation(name, ablation.variant, questions, groups))
             self._ask(groups, questions)
 
-    def measurements(self, data: PreparedData, device: str | None) -> list[Measurement]:
+    def measurements(self, device: str | None) -> list[Measurement]:
         """`device` describes the one that timings are made on, and is in their keys alone. None leaves them out."""
-        study, task, found = self.study, self.study.task.model_dump(mode="json"), []
+        data, study, task, found = self.data, self.study, self.study.task.model_dump(mode="json"), []
         machine = [device, torch.cpu.get_capabilities().get("cpu_name"), torch.__version__, installed_digest()]
         inputs, of_task = question_inputs(study), [code_of(TASKS, study.task.name), task_files(task)]
         for item in self.work.values():
@@ -100,6 +101,10 @@ class MeasurementPlan:
 
     def _ask_of(self, record: TrialRecord, questions: list[str]) -> None:
         self.work[record.key].questions.update(questions if record.fold in (None, 1) else ["accuracy"])
+
+
+def applies(question: str, data: PreparedData) -> bool:
+    return data.description.are_pictures or not QUESTIONS.get(question).FOR_PICTURES
 
 
 def still_to_make(jobs: list[Measurement], driver: Driver) -> list[Measurement]:

@@ -13,6 +13,7 @@ import capsmodels
 from capsmodels.errors import OptionError, UserError, suggest
 from capsmodels.settings import StrictSettings, dotted
 from capsmodels.training.recipe import Recipe
+from capsmodels.training.recipe_checks import for_its_input
 from capsmodels.training.trainer import Trainer
 from capsmodels.validation import validate
 from pipeline import paths
@@ -94,13 +95,20 @@ def with_data_and_code(trial: Trial, data: PreparedData) -> Trial:
     """Fill in the parts of its key that are not settings."""
     code = trial_code(trial)
     try:
+        recipe = for_its_input(Recipe(**trial.recipe), data.description)
         weights = read_starting_weights(trial.model, trial.options, trial.recipe["init_from"])
         if INIT_FROM in weights:
             refuse_seen_test_images(weights[INIT_FROM], data, trial.recipe["init_from"])
     except UserError as error:
         raise UserError(f"{trial.name}: {error}") from None
     files = {setting: checksum(content) for setting, content in weights.items()} | task_files(trial.task)
-    trial = replace(trial, code_files=code, code_hash=digest(code), files=files)
+    trial = replace(
+        trial,
+        recipe=trial.recipe | {"augment": recipe.augment.model_dump()},
+        code_files=code,
+        code_hash=digest(code),
+        files=files,
+    )
     own = data.identity(trial.fold)
     return replace(trial, data_hash=own.training_hash, normalisation=[list(own.mean), list(own.std)])
 

@@ -64,6 +64,13 @@ def write_plan() -> None:
     )
 
 
+def planned_backbone_side(label: str) -> int | None:
+    """The side that the backbones on this data set want. `prepare` reads it here, since it runs without torch."""
+    with suppress(FileNotFoundError):  # Before any plan there are no models to suit.
+        return json.loads((paths.PLAN / "prepare.json").read_bytes())["datasets"].get(label, {}).get("backbone_side")
+    return None
+
+
 def listing(places: Iterable[Path]) -> str:
     """A digest of the names, sizes and times of those files, and of all in those folders. It reads none of them."""
     visited = {os.path.realpath(name) for name in OWN_FILES}

@@ -43,7 +43,8 @@ def check_buildable(trials: list[Trial], data: PreparedData, settings: Execution
             if architecture in models:
                 _check_recipe(trial, models[architecture], has_several_labels[str(trial.task)])
         except UserError as error:
-            remedy = " Set data.image_size." if getattr(error, "key", None) == "input_shape" else ""
+            can_be_resized = getattr(error, "key", None) == "input_shape" and data.description.are_pictures
+            remedy = " Set data.image_size." if can_be_resized else ""
             problems[_place_in_the_settings(trial)] = f"{error}{remedy}"
         except Exception:
             continue  # A fault in a model's code fails its own trials, with a log, and spares the others.

@@ -84,7 +84,7 @@ def _measurements_ahead(study: Study, trials: list[Trial], driver: Driver) -> li
 
     with suppress(UserError):
         plans = [
-            MeasurementPlan(part, in_store).measurements(driver.data[part.dataset], None) for part in study.parts()
+            MeasurementPlan(part, in_store, driver.data[part.dataset]).measurements(None) for part in study.parts()
         ]
         missing = still_to_make(list(chain(*plans)), driver)
         return measurement_jobs(each for each in missing if not each.reads_files)

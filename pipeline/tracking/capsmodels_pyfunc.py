@@ -16,7 +16,7 @@ class Predictor:
 
     @torch.no_grad()
     def predict(self, images: np.ndarray, params: dict[str, Any] | None = None) -> np.ndarray:
-        """Images [batch, C, H, W] in [0, 1] to scores [batch, classes]."""
+        """Images [batch, C, H, W], as the model takes them, to scores [batch, classes]."""
         return self.model(torch.tensor(images)).numpy()
 
 

@@ -38,8 +38,7 @@ def build_trainer(
     if starting_weights is None:
         starting_weights = read_starting_weights(name, model.options, recipe.init_from)
     load_starting_weights(model, starting_weights, data)
-    model.metadata["preparation"] = data.preparation
     size = recipe.training_images
     subset = data.train.take(training_subset(data.train.labels, size, seed)) if size else data.train
     train, val = (task.bind_split(split, device) for split in (subset, data.val))
-    return Trainer(model.to(device), train, val, recipe, seed, notify, len(data.train))
+    return Trainer(model.to(device), train, val, recipe, seed, notify, len(data.train), data.description)

@@ -59,15 +59,16 @@ def load_starting_weights(model: capsmodels.Model, weights: StartingWeights, dat
         trained = capsmodels.model_from_bytes(weights[INIT_FROM], INIT_FROM)
         not_taken, earlier = take_weights(model, trained), trained.metadata
         model.metadata["init_from"] = {"checksum": checksum(weights[INIT_FROM]), "not_taken": not_taken}
-    model.metadata |= with_seen_images(earlier, data.train.signatures, data.val.signatures)
+    model.metadata |= with_seen_images(earlier, data.train.marks, data.val.marks)
 
 
 def refuse_seen_test_images(content: bytes, data: PreparedData, source: str) -> None:
     """Weights that have seen a test image would be scored on it as if it were new."""
-    metadata, signatures = metadata_of(content), data.test.signatures
+    metadata, signatures = metadata_of(content), data.test.marks.signatures
     seen = np.any([were_seen(metadata, signatures, role) for role in ROLES], axis=0)
     # A published split may repeat a training image in its test split. That is no fault of these weights.
-    if count := np.count_nonzero(seen & ~np.isin(signatures, np.append(data.train.signatures, data.val.signatures))):
+    own = np.append(data.train.marks.signatures, data.val.marks.signatures)
+    if count := np.count_nonzero(seen & ~np.isin(signatures, own).any(1)):
         raise UserError(
             f"{INIT_FROM}: {source} has already seen {count:,} of the {len(signatures):,} test images of {data.name}, "
             "so its test scores would be too high. Start from other weights, or use data that is new to these."

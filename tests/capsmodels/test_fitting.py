@@ -178,15 +178,19 @@ BAD_CALLS = {
     },
     "48 images and 47 labels": {"train": (TRAIN[0], TRAIN[1][1:])},
     "train: image 598 holds NaN": {"train": (with_value(MANY[0] / 255, (598, 0, 3, 3), np.nan), MANY[1])},
-    "val: some images hold NaN": {"val": (with_value(VAL[0] / 255, 4, np.inf), VAL[1])},
+    "val: image 4 holds NaN": {"val": (with_value(VAL[0] / 255, 4, np.inf), VAL[1])},
     "image 598 is on another scale": {"train": (with_value(MANY[0] / 255, 598, MANY[0][598]), MANY[1])},
-    "val: its images are on another scale": {"train": (TRAIN[0] / 128 - 1, TRAIN[1]), "val": (VAL[0] / 255, VAL[1])},
+    "val: the model was trained on normalised": {
+        "train": (TRAIN[0] / 128 - 1, TRAIN[1]),
+        "val": (VAL[0] / 255, VAL[1]),
+    },
+    "val: its images are on another scale": {"train": (TRAIN[0] * 256.0, TRAIN[1]), "val": (VAL[0] * 16.0, VAL[1])},
     "label of image 1 is nan": {"train": (TRAIN[0], with_value(TRAIN[1], 1, np.nan, float))},
     "image 1 has no label": {"train": (TRAIN[0], with_value(TRAIN[1].astype(str), 1, None, object))},
     "train: it is empty": {"train": (TRAIN[0][:0], TRAIN[1][:0])},
     "val: it is empty": {"val": []},
     "of one class": {"train": (TRAIN[0], 0 * TRAIN[1])},
-    "its images are 20×28, and the model takes 28×28": {"val": (VAL[0][:, :, :20], VAL[1])},
+    "an image is 20×28, and the model takes 28×28": {"val": (VAL[0][:, :, :20], VAL[1])},
     "Pass its `dataset`": {"train": torch.utils.data.DataLoader([])},
     "a ndarray cannot be used": {"train": TRAIN[0]},
     "too few unrelated images": {"train": (TRAIN[0][:3], TRAIN[1][:3]), "val": None},
@@ -215,7 +219,7 @@ def test_bad_input_is_refused_before_any_training(words, monkeypatch):
 
 
 def test_a_terminal_gets_a_bar_and_a_pipe_only_lines(capsys, monkeypatch):
-    monkeypatch.setattr("capsmodels.training.progress.SECONDS_BETWEEN_BARS", 0)
+    monkeypatch.setattr("capsmodels.progress.SECONDS_BETWEEN_BARS", 0)
     quick_fit(TRAIN, VAL, epochs=2)
     assert [line[:9] for line in capsys.readouterr().out.splitlines()] == ["epoch 1/2", "epoch 2/2"]
     monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
@@ -234,8 +238,8 @@ def test_the_plot_shows_the_history():
 def test_training_imports_only_what_it_uses():
     code = """
 import sys, torch, capsmodels
-data = torch.rand(8, 1, 8, 8), torch.arange(8) % 2
-capsmodels.fit("cnn", data, data, epochs=1, options={"channels": [2]})
+train, val = ((torch.rand(8, 1, 8, 8), torch.arange(8) % 2) for _ in range(2))
+capsmodels.fit("cnn", train, val, epochs=1, copies="ignore", options={"channels": [2]})
 print("Loaded:", *{"ray", "mlflow", "dvc", "pipeline", "matplotlib", "sklearn", "scipy", "timm"} & set(sys.modules))
 """
     assert subprocess.check_output([sys.executable, "-c", code], text=True).endswith("Loaded:\n")

@@ -5,7 +5,7 @@ from PIL import Image
 
 import capsmodels
 from capsmodels.appearance import appearance_of, how_unlike_training
-from capsmodels.images.preparation import Preparation
+from capsmodels.data.description import Description
 from tests.support.models import digits
 from tests.support.pictures import COLOUR_FORMS, picture, save, scatter_litter, write_classes
 from tests.support.preparing import file_list, prepared
@@ -34,7 +34,7 @@ def test_files_are_prepared_as_in_training(settings, tmp_path):
     for seed, write in enumerate(COLOUR_FORMS.values()):
         write(picture(seed, (30 + 9 * seed, 50)), tmp_path / "in" / NAMES[seed % 3] / str(seed))
     data = prepared(tmp_path / "out", "folder", tmp_path / "in", **settings)
-    model = tiny_model(data.input_shape, data.preparation)
+    model = tiny_model(data.input_shape, data.description.to_json())
     capsmodels.save_model(model, tmp_path / "model.safetensors")
     files = [row["file"] for row in file_list(tmp_path / "out") if row["split"] == "train"]
     predictions = capsmodels.predict(tmp_path / "model.safetensors", files, batch_size=3)
@@ -43,7 +43,7 @@ def test_files_are_prepared_as_in_training(settings, tmp_path):
 
 
 def test_a_model_trained_on_a_canvas_gets_the_image_in_its_centre(tmp_path):
-    model, image = tiny_model((1, 40, 40), Preparation(1, 28, 28).to_json()), picture(0, (28, 28), grey=True)
+    model, image = tiny_model((1, 40, 40), Description((1, 28, 28)).to_json()), picture(0, (28, 28), grey=True)
     canvas = np.zeros((1, 40, 40), np.uint8)
     canvas[0, 6:34, 6:34] = image
     files = [save(image, tmp_path / "small.png"), save(Image.fromarray(canvas[0]), tmp_path / "whole.png")]

@@ -47,12 +47,12 @@ def test_repeated_images_do_not_narrow_the_interval_if_they_are_one_group(fits):
 
 def test_images_that_the_model_has_seen_are_not_scored_as_new(fits):
     result = fits["trained"][0]
-    with pytest.warns(UserWarning, match="Left out 100 image"):
+    with pytest.warns(UserWarning, match=r"Left out 84 image\(s\) that the model was trained on; 16 "):
         mixed = capsmodels.evaluate(result, (IMAGES[200:700], LABELS[200:700]))
     assert mixed.accuracy == capsmodels.evaluate(result, TEST).accuracy
     assert mixed.counted.tolist() == [False] * 100 + [True] * 400
-    with pytest.warns(UserWarning, match="All these images were used"):
-        assert "All these images" in repr(capsmodels.evaluate(result, TRAIN))
+    with pytest.warns(UserWarning, match="None of these images is new"):
+        assert "None of these images" in repr(capsmodels.evaluate(result, TRAIN))
 
 
 def test_one_class_has_no_auc_and_a_label_out_of_range_is_refused(fits):

@@ -4,12 +4,13 @@ import pytest
 import torch
 from pydantic import ValidationError
 
+from capsmodels.data.description import Description
 from capsmodels.errors import UserError
 from capsmodels.training.images import count_correct
 from pipeline.tasks import TaskSettings, build_task
 
 NAMES = ["plain", "placed", "overlapping", "coloured"]
-GREY = SimpleNamespace(input_shape=(1, 6, 5), mean=[0.1], std=[0.3])
+GREY = SimpleNamespace(input_shape=(1, 6, 5), mean=[0.1], std=[0.3], description=Description((1, 6, 5)))
 
 
 def source_of(name, count=60, device="cpu", **settings):
@@ -81,6 +82,6 @@ def test_refusals_name_the_key():
     with pytest.raises(UserError, match=r"task\.canvas.*at least 6"):
         source_of("placed", canvas=5)
     with pytest.raises(UserError, match=r"task\.name.*3 channels"):
-        build_task(TaskSettings(name="coloured"), SimpleNamespace(input_shape=(3, 8, 8), mean=[0] * 3, std=[1] * 3))
+        build_task(TaskSettings(name="coloured"), SimpleNamespace(**vars(GREY) | {"input_shape": (3, 8, 8)}))
     with pytest.raises(ValidationError, match="canvas belongs to the task 'placed'"):
         TaskSettings(canvas=50)

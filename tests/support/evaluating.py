@@ -7,6 +7,8 @@ import numpy as np
 import torch
 
 from capsmodels.atomic import write_atomically
+from capsmodels.data.description import Description
+from capsmodels.images.scale import BYTES
 from capsmodels.metrics import val_score
 from capsmodels.training.recipe import Recipe
 from capsmodels.training.trainer import best_row
@@ -55,7 +57,7 @@ def blotches(
             (patterns[labels] * 155 + random.integers(100, size=(len(labels), *shape))).astype(np.uint8), labels
         )
 
-    statistics = {"mean": [0.4] * channels, "std": [0.3] * channels, "preparation": {}}
+    statistics = {"mean": [0.4] * channels, "std": [0.3] * channels, "description": Description(shape, scale=BYTES)}
     splits = {"train": split(each), "val": split(max(1, each // 4)), "test": split(each)}
     return PreparedData("blotches", "abc123", "def456", class_names, shape, **statistics, **splits, **more)
 

@@ -6,6 +6,7 @@ from collections import defaultdict
 import numpy as np
 from PIL import Image
 
+from capsmodels.data.fingerprints import of_pictures
 from tests.support.pictures import save
 
 
@@ -19,6 +20,11 @@ def view(subject, number):
     """Plainly the same subject, and no copy of its other views."""
     noise = np.random.default_rng([subject, number]).normal(0, 15, (32, 32))
     return (scene(subject) + noise).clip(0, 255).astype(np.uint8)
+
+
+def signatures_of(pictures):
+    """[N, 1], of grey pictures of any sizes."""
+    return np.stack([of_pictures(np.asarray(each).squeeze()[None, None]).signatures for each in pictures])
 
 
 def put(pixels, path, **options):

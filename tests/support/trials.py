@@ -4,12 +4,21 @@ from dataclasses import asdict
 from typing import Any
 
 import numpy as np
+import torch
 
+import capsmodels
+from capsmodels.data.description import Description
+from capsmodels.images.scale import BYTES
+from capsmodels.training.recipe import Recipe
+from capsmodels.training.recipe_checks import for_its_input
+from capsmodels.training.trainer import Trainer
 from capsmodels.validation import validate
 from pipeline.data.prepared import PreparedData, Split
 from pipeline.store.folders import TrialFolder, TrialStore
 from pipeline.store.keys import Trial
 from pipeline.study.settings import Study
+from pipeline.tasks import TaskSettings
+from pipeline.training.building import build_trainer
 from tests.support.models import TINY_OPTIONS as TINY_OPTIONS
 
 PROVENANCE = {"commit": "c0ffee", "data_name": "bars", "data_hash": "d47a"}
@@ -27,8 +36,37 @@ def bars(train: int = 48, val: int = 21) -> PreparedData:
         return Split(images, labels)
 
     return PreparedData(
-        "bars", "all", "seen", ["a", "b", "c"], (1, 28, 28), [0.3], [0.3], {}, split(train), split(val), split(3)
+        "bars",
+        "all",
+        "seen",
+        ["a", "b", "c"],
+        (1, 28, 28),
+        [0.3],
+        [0.3],
+        Description((1, 28, 28), scale=BYTES),
+        split(train),
+        split(val),
+        split(3),
     )
+
+
+def trainer_on(data: PreparedData) -> Trainer:
+    """A tiny CNN's trial, after its one epoch."""
+    recipe = for_its_input(Recipe(epochs=1, batch_size=16, precision="float32"), data.description)
+    trainer = build_trainer(
+        "cnn", {"channels": [4], "dense": [8]}, recipe, TaskSettings(), 0, data, torch.device("cpu")
+    )
+    trainer.run_epoch()
+    return trainer
+
+
+def trained_on(data: PreparedData) -> capsmodels.Model:
+    return capsmodels.model_from_bytes(trainer_on(data).best_model())
+
+
+def scores_on(model: capsmodels.Model, split: Split) -> np.ndarray:
+    """On prepared pictures."""
+    return model(model.from_pixels(torch.tensor(split.images) / 255)).detach().numpy()
 
 
 def study_of(variants: dict[str, Any] | None = None, **sections: Any) -> Study:

@@ -19,6 +19,7 @@ from pipeline.evaluation.question import Answer, QuestionSettings
 from pipeline.evaluation.subject import Subject
 
 version = 1
+FOR_PICTURES = True
 Logits = Callable[[Tensor], Tensor]
 
 

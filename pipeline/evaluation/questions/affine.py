@@ -17,6 +17,7 @@ from pipeline.evaluation.question import Answer, QuestionSettings
 from pipeline.evaluation.subject import Subject, as_pixels, sample_indices
 
 version = 1
+FOR_PICTURES = True
 ABOUT_OPTIONS = {"shared_weights", "head"}
 UNCHANGED = {"rotation": 0.0, "scale": 1.0, "shear": 0.0, "shift": 0.0}
 

@@ -14,6 +14,7 @@ from pipeline.evaluation.question import Answer, QuestionSettings
 from pipeline.evaluation.subject import Subject, as_pixels
 
 version = 1
+FOR_PICTURES = True
 Share = Annotated[float, Field(gt=0, le=1)]
 
 

@@ -18,6 +18,7 @@ from pipeline.evaluation.question import Answer, NotApplicable, QuestionSettings
 from pipeline.evaluation.subject import Subject
 
 version = 1
+FOR_PICTURES = True
 ABOUT_OPTIONS = {"decoder"}
 FEWEST_IMAGES = 2 * FOLDS
 ACTIVE_SHARE = 0.25

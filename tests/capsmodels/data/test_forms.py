@@ -13,10 +13,11 @@ from torchvision import datasets, transforms
 
 import capsmodels
 from capsmodels.data.examples import open_examples
-from capsmodels.images.thumbnails import describe
+from capsmodels.data.layout import Axes
 from capsmodels.seen_images import were_seen
 from tests.support.held import bar_arrays, quick_fit, same_weights
 from tests.support.pictures import picture, save
+from tests.support.related import signatures_of
 
 GREY = bar_arrays()
 GREY[0][0][:, 0, 0, 0] = 200  # Or all that is bright would be saturated, and say nothing of the scale.
@@ -64,7 +65,7 @@ def test_every_form_gives_the_same_weights_and_scores(plain, form):
 @pytest.mark.filterwarnings("ignore:Far ")
 def test_predict_and_explain_take_images_in_memory_as_they_take_files(plain, tmp_path):
     _, (images, _), model = plain
-    large = [each.resize((60, 45)) for each in pictures(images[:3])]
+    large = [each.resize((45, 45)) for each in pictures(images[:3])]
     for own in (pictures(images[:3]), large):
         files = [tmp_path / f"{number}.png" for number in range(3)]
         for each, file in zip(own, files, strict=True):
@@ -84,7 +85,7 @@ def test_predict_and_explain_take_images_in_memory_as_they_take_files(plain, tmp
 def test_normalised_images_train_as_their_pixels_do_and_the_model_then_takes_them(name, options, tmp_path):
     normalise = transforms.Normalize([0.5, 0.4, 0.3], [0.2, 0.3, 0.25])
     train, test = ((normalise(torch.tensor(x) / 255), y) for x, y in COLOUR)
-    recipe = {"model": name, "options": options, "optimiser": "sgd"}
+    recipe = {"model": name, "options": options, "optimiser": "sgd", "copies": "identical"}
     model, expected = quick_fit(train, test, **recipe).model, quick_fit(*COLOUR, **recipe).model
     labels = torch.tensor(test[1])
     loss, scores = expected(torch.tensor(COLOUR[1][0]) / 255, labels)
@@ -94,8 +95,10 @@ def test_normalised_images_train_as_their_pixels_do_and_the_model_then_takes_the
     rebuilt.load_state_dict(model.state_dict())
     for each in (model, capsmodels.load_model(tmp_path / "model"), rebuilt):
         torch.testing.assert_close(each(test[0], labels), (loss, scores), rtol=1e-4, atol=1e-5)
-    for images in (test[0], COLOUR[1][0], pictures(COLOUR[1][0])):
-        assert np.allclose(capsmodels.predict_scores(model, images).scores, scores.detach(), atol=1e-5)
+    assert np.allclose(capsmodels.predict_scores(model, test[0]).scores, scores.detach(), atol=1e-5)
+    for images in (COLOUR[1][0], pictures(COLOUR[1][0])):
+        with pytest.raises(capsmodels.UserError, match="cannot know how 8-bit pictures were normalised"):
+            capsmodels.predict_scores(model, images)
     with pytest.raises(capsmodels.UserError, match="trained on normalised images"):
         capsmodels.evaluate(model, (COLOUR[1][0] / 255, labels))
     with pytest.raises(capsmodels.UserError, match=r"leave out transforms\.Normalize"):
@@ -106,7 +109,7 @@ def test_a_model_from_a_loop_on_other_values_is_given_them_as_they_are():
     model, images = capsmodels.create_model("cnn", num_classes=3, channels=[4]).eval(), torch.tensor(GREY[1][0]).float()
     model.input_range = (0, 255)
     assert np.allclose(capsmodels.evaluate(model, (images, GREY[1][1])).scores, model(images).detach())
-    with pytest.raises(capsmodels.UserError, match="trained on values from 0 to 255"):
+    with pytest.raises(capsmodels.UserError, match=r"trained on values outside \[0, 1\]"):
         capsmodels.evaluate(model, GREY[1])
 
 
@@ -125,10 +128,10 @@ def test_torchvisions_own_set_is_read_directly_unless_a_transform_could_change_i
             struct.pack(">4i", 2051, len(labels), 28, 28) + images.tobytes()
         )
         (raw / f"{prefix}-labels-idx1-ubyte").write_bytes(
-            struct.pack(">2i", 2049, len(labels)) + bytes(labels.tolist())
+            struct.pack(">2i", 2049, len(labels)) + bytes((3 * labels).tolist())
         )
     data = datasets.FashionMNIST(tmp_path, transform=transform)
-    assert open_examples(data, "train").is_array != isinstance(transform, transforms.Lambda)
+    assert open_examples(data, "train", Axes()).is_array != isinstance(transform, transforms.Lambda)
     one_by_one = quick_fit(type("Own", (datasets.FashionMNIST,), {"raw_folder": str(raw)})(tmp_path)).model
     model = quick_fit(data).model
     assert same_weights(model, one_by_one) and model.class_names == data.classes
@@ -144,7 +147,7 @@ def test_an_image_folder_is_sized_split_by_patient_and_matched_by_name(tmp_path,
     data = datasets.ImageFolder(tmp_path / "train")
     model = quick_fit(data).model
     assert "differ in size" in (output := capsys.readouterr().out) and "3 whole groups" in output
-    signatures = np.array([describe(np.asarray(image.convert("L")))[1] for image, _ in data], np.uint64)
+    signatures = signatures_of(image.convert("L") for image, _ in data)
     validated = were_seen(model.metadata, signatures, "val").reshape(30, 3)
     assert validated.any() and (validated == validated[:, :1]).all()
 
@@ -158,7 +161,7 @@ def test_an_image_folder_is_sized_split_by_patient_and_matched_by_name(tmp_path,
 
 def test_copies_and_groups_are_never_on_both_sides_of_the_split():
     images, labels = bar_arrays(90)[0]
-    signatures = np.array([describe(image[0])[1] for image in images], np.uint64)
+    signatures = signatures_of(images)
     copied = np.concatenate([images, images[..., ::-1], images]), np.tile(labels, 3)
     for data, groups in ((copied, np.arange(90)), ((images, labels, np.arange(90) % 30), np.arange(90) % 30)):
         metadata, other_seed = (quick_fit(data, seed=seed).model.metadata for seed in (0, 1))
@@ -178,7 +181,7 @@ class Generated(Dataset):
 
 
 def test_a_dataset_is_never_held_whole(monkeypatch):
-    monkeypatch.setattr("capsmodels.data.examples.SAMPLED", 8)
+    monkeypatch.setattr("capsmodels.data.layout.SAMPLED", 8)
     quick_fit(Subset(Generated(), range(20)))  # What it imports does not count.
     tracemalloc.start()
     try:
@@ -196,4 +199,4 @@ def test_a_datasets_own_random_transforms_follow_the_seed():
         def __getitem__(self, index):
             return torch.rand(8, 8) * np.random.rand(), index % 2
 
-    assert same_weights(quick_fit(Noisy()).model, quick_fit(Noisy()).model)
+    assert same_weights(quick_fit(Noisy(), Noisy()).model, quick_fit(Noisy(), Noisy()).model)

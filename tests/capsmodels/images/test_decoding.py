@@ -11,6 +11,7 @@ import tifffile
 from PIL import Image
 
 from capsmodels.images.reading import BadImage, read_image
+from capsmodels.images.scale import Scale
 from tests.support.pictures import picture, save
 
 COLOUR = np.asarray(picture(0, (40, 24)))
@@ -29,7 +30,7 @@ def widened(levels, bits=16):
 
 
 def shows(path, levels, bit_depth=16):
-    return (np.asarray(read_image(path, bit_depth)) == np.atleast_3d(levels)).all()
+    return (np.asarray(read_image(path, Scale.of_bits(bit_depth))) == np.atleast_3d(levels)).all()
 
 
 def write_png(path, width, bits, colour_type, rows, key=()):
@@ -65,7 +66,7 @@ def test_twelve_bit_colour_is_turned_upright_and_checked(path):
     tifffile.imwrite(path, widened(COLOUR, 12), photometric="rgb", extratags=[(274, "H", 1, 6)])
     assert shows(path, np.rot90(COLOUR, -1), 12)
     with pytest.raises(BadImage, match="outside 0 to 1023"):
-        read_image(path, 10)
+        read_image(path, Scale.of_bits(10))
 
 
 @pytest.mark.parametrize(("colour_type", "levels"), [(2, COLOUR), (4, GREY), (6, COLOUR)])

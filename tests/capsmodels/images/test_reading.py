@@ -7,6 +7,7 @@ import pytest
 from PIL import Image
 
 from capsmodels.images.reading import BadImage, read_image
+from capsmodels.images.scale import Scale
 from tests.support.garbling import garblings, truncations
 from tests.support.pictures import COLOUR_FORMS, GREY_FORMS, ORIENTATION, picture, save
 
@@ -92,9 +93,9 @@ def test_avif(tmp_path):
 
 def test_twelve_bits_in_sixteen(tmp_path):
     path = save(Image.fromarray(np.array([[0, 2048, 4095]], np.uint16)), tmp_path / "scan.png")
-    assert np.asarray(read_image(path, bit_depth=12))[0, :, 0].tolist() == [0, 128, 255]
+    assert np.asarray(read_image(path, Scale.of_bits(12)))[0, :, 0].tolist() == [0, 128, 255]
     with pytest.raises(BadImage, match="0 to 4095, outside 0 to 1023"):
-        read_image(path, bit_depth=10)
+        read_image(path, Scale.of_bits(10))
 
 
 @pytest.mark.parametrize("suffix", [".tif", ".png", ".webp", ".gif", ".avif"])

@@ -122,7 +122,7 @@ def test_only_training_steps_may_use_tf32():
     data = torch.rand(8, 1, 12, 12), torch.arange(8) % 3
     model = model_with(note)
     seen.clear()
-    capsmodels.fit(model, data, data, epochs=1, device="cpu", precision="float32", tf32="all")
+    capsmodels.fit(model, data, data, epochs=1, device="cpu", precision="float32", tf32="all", copies="ignore")
     capsmodels.evaluate(model, (torch.rand_like(data[0]), data[1]), device="cpu")
     capsmodels.predict(model, data[0])
     assert seen == {(True, "tf32"), (False, "ieee")}

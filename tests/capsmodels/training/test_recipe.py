@@ -88,7 +88,8 @@ def test_a_backbone_keeps_its_own_rate_through_the_schedule(schedule):
 @pytest.mark.parametrize("name, options", [("orthcaps_s", RESNET), ("orthcaps_s", {}), ("cnn", {"channels": [8, 8]})])
 def test_after_a_short_run_eval_mode_scores_as_training_mode_does(name, options):
     images, labels = (part[:160] for part in digits())
-    model = quick_fit((images, labels), (images, labels), name, options=options, batch_size=32, epochs=3).model
+    recipe = {"batch_size": 32, "epochs": 3, "copies": "ignore"}
+    model = quick_fit((images, labels), (images, labels), name, options=options, **recipe).model
     with torch.no_grad():
         evaluated, trained = model(images), copy.deepcopy(model).train()(images)
     assert (evaluated - trained).norm() < 0.15 * trained.norm()

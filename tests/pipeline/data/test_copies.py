@@ -1,5 +1,6 @@
 """Copies of a picture stay in one split, and different pictures are not taken for copies."""
 
+import hashlib
 from pathlib import Path
 
 import numpy as np
@@ -38,7 +39,7 @@ def write_originals(root, count=40, size=(45, 31)):
 def test_copies_stay_together(kind, design, tmp_path):
     for path, image in write_originals(tmp_path / "in").items():
         COPIES[kind](image, path.with_stem(f"{path.stem}-copy"))
-    data = prepared(tmp_path / "out", "folder", tmp_path / "in", **design)
+    data = prepared(tmp_path / "out", "folder", tmp_path / "in", columns={"group": "none"}, **design)
     assert in_two_splits(data, original_of) == set() and "80 images are copies" in data.warnings[0]
     assert len(data.test) == (80 if design else 16) == 2 * len(set(data.test.details.groups))
 
@@ -47,8 +48,8 @@ def test_a_picture_with_many_copies_is_one_set():
     """Two crowds, each too large for a search of the nearest few to reach the other."""
     pictures = np.stack([scene(0) + 2 * (number % 2) for number in range(60)] + [scene(1)])
     pictures[np.arange(60), np.arange(60) // 2, 5] += 4
-    thumbnails, signatures = zip(*map(describe, pictures), strict=True)
-    numbers = number_copies(np.array(signatures, np.uint64), np.stack(thumbnails), np.full(61, 32))
+    thumbnails, signatures = describe(pictures)
+    numbers = number_copies(signatures, thumbnails, np.full(61, 32))
     assert len(set(signatures)) == 61 and numbers.tolist() == [0] * 60 + [60]
 
 
@@ -114,3 +115,13 @@ def test_a_class_of_nothing_but_copies_is_refused_with_the_way_out(tmp_path):
     with pytest.raises(UserError, match=r"(?s)'c' is too small to split.*set data.copies to identical"):
         prepared(tmp_path / "out", "folder", tmp_path / "in")
     assert len(prepared(tmp_path / "out", "folder", tmp_path / "in", copies="identical").test) == 10
+
+
+def test_roboflows_variants_of_a_test_picture_are_not_trained_on(tmp_path):
+    for n in range(40):
+        for angle, split in ((-11, "train"), (14, "test" if n < 10 else "train")):
+            name = f"scan{n}_jpg.rf.{hashlib.md5(bytes([n, angle + 11])).hexdigest()}.jpg"
+            save(picture(n).rotate(angle), tmp_path / "in" / split / "ab"[n % 2] / name)
+    data = prepared(tmp_path / "out", "folder", tmp_path / "in")
+    assert in_two_splits(data, lambda file: Path(file).name.partition("_")[0]) == set()
+    assert (len(data.train) + len(data.val), len(data.test)) == (60, 10)

@@ -120,10 +120,13 @@ def test_rows_that_lack_a_found_group_are_on_their_own(table):
     assert groups[:9] == [0, 1, 2, 3, 4, 4, 5, 5, 5]
 
 
-def test_a_found_group_in_two_given_splits_is_refused(table, tmp_path):
+def test_a_guessed_group_in_two_given_splits_is_not_trained_on_and_a_named_one_is_refused(table, tmp_path):
     path = table({"lesion_id": GROUPS["lesion_id"], "split": np.where(ROW < 100, "train", "test")})
+    data = prepared(tmp_path / "out", "csv", path)
+    assert (len(data.train) + len(data.val), len(data.test)) == (99, 80)
+    assert "Left out 1 image(s) with their group in the test split" in data.warnings[1]
     with pytest.raises(UserError, match=r"(?s)'ham_0000033' is in train \(line 101\) and test.*data.columns.group"):
-        prepared(tmp_path / "out", "csv", path)
+        prepared(tmp_path / "out", "csv", path, columns={"group": "lesion_id"})
 
 
 def write_folders(root, folder_of, owners=20):
@@ -199,3 +202,40 @@ def test_a_setting_that_cannot_apply_is_refused(name, settings, message, tmp_pat
 def test_one_stray_cell_does_not_hide_a_column_of_numbered_groups(stray):
     cells = [stray, *(str(1000 + 37 * (row // 3)) for row in range(1, 180))]
     assert likeliest_columns({"Fall": cells}, np.arange(180) // 3 % 3, {}) == ["Fall"]
+
+
+def write_people(root, name_of, count=120):
+    for row in range(count):
+        put(view(row // 4, row), root / name_of(row // 4, row))
+    return root
+
+
+def test_a_person_in_the_file_names_stays_in_one_split_and_another_part_can_be_named(tmp_path):
+    root = write_people(tmp_path / "in", lambda owner, row: f"{owner % 2}/person{owner}_site{owner // 2}_{row}.jpeg")
+    data = prepared(tmp_path / "out", "folder", root)
+    assert in_two_splits(data, lambda file: Path(file).name.partition("_")[0]) == set()
+    assert "a part of the file name, such as 'person0'" in data.warnings[0] and "data.columns.group" in data.warnings[0]
+    for setting in ("name part 2", r"_site(\d+)_"):
+        assert len(set(groups_of(root, "folder", columns={"group": setting}))) == 15
+    assert groups_of(root, "folder", columns={"group": "none"}) is None
+    for setting, message in (("name part 7", "matches no file name"), ("(person", "no regular expression")):
+        with pytest.raises(UserError, match=f"data.columns.group: .*{message}"):
+            groups_of(root, "folder", columns={"group": setting})
+
+
+def test_subfolders_that_occur_in_every_given_split_leave_those_whole(tmp_path):
+    splits = ["train", "train", "val", "test"]
+    root = write_people(tmp_path / "in", lambda kind, row: f"{splits[row % 4]}/{kind % 2}/kind {kind}/{row}.png")
+    data = prepared(tmp_path / "out", "folder", root)
+    assert (len(data.train), len(data.val), len(data.test), data.test.details.groups) == (60, 30, 30, None)
+    assert "'subfolder 1' with images of another of your splits" in data.warnings[0]
+
+
+def test_a_column_of_three_cohorts_gives_way_to_the_subjects_and_is_not_guessed_alone(table):
+    cohorts = {"Group": of_owner(["Demented", "Converted", "Nondemented"] * 20)}
+    for subjects in ({"Subject ID": GROUPS["lesion_id"]}, {"Fall": GROUPS["Fall"]}):
+        assert groups_of(table(cohorts | subjects)) == OWNER.tolist()
+    with pytest.raises(UserError, match=r"'Group' has only the values 'converted', .*data.columns.group"):
+        groups_of(table(cohorts))
+    assert len(set(groups_of(table(cohorts), columns={"group": "Group"}))) == 3
+    assert groups_of(table(cohorts | {"split": np.where(ROW < 120, "train", "test")})) is None

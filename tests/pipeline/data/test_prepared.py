@@ -30,8 +30,8 @@ def test_a_second_run_writes_the_same_bytes(output, tmp_path):
 
 def test_a_newer_format_is_refused(output):
     manifest = output / "manifest.json"
-    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"format_version": 4}))
-    with pytest.raises(UserError, match="format version 4"):
+    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"format_version": 5}))
+    with pytest.raises(UserError, match="format version 5"):
         load_prepared(output)
 
 
@@ -66,7 +66,7 @@ def test_the_releases_data_opens_and_the_same_table_keeps_its_hashes(tmp_path, m
     write_table(tmp_path)
     monkeypatch.chdir(tmp_path)
     old, new = load_prepared(RELEASED), prepared(tmp_path / "out", "csv", "table.csv", image_size=4)
-    for name in ("hash", "training_hash", "mean", "std", "class_names", "preparation"):
+    for name in ("hash", "training_hash", "mean", "std", "class_names", "input_shape"):
         assert getattr(old, name) == getattr(new, name)
     assert np.array_equal(old.test.images, new.test.images) and old.test.details.files == new.test.details.files
     assert (old.columns, old.folds, old.test.details.groups) == ([], [], None)
@@ -78,7 +78,7 @@ def test_cross_validated_data_of_version_2_opens_and_keeps_its_folds(tmp_path, m
     old, new = load_prepared(RELEASED_2), prepared(tmp_path / "out", "csv", "table.csv", image_size=4, folds=2)
     assert (old.hash, old.columns, old.fold(2).training_hash) == (new.hash, new.columns, new.fold(2).training_hash)
     assert np.array_equal(old.test.details.groups, new.test.details.groups)
-    assert np.array_equal(old.fold(2).train.signatures, new.fold(2).train.signatures)
+    assert np.array_equal(old.fold(2).train.marks.signatures, new.fold(2).train.marks.signatures[:, :1])
 
 
 def test_each_image_keeps_its_file_group_and_columns(tmp_path):

@@ -3,11 +3,18 @@
 import numpy as np
 import pytest
 import tifffile
+from PIL import Image
 
 import capsmodels
 from capsmodels.errors import UserError
+from capsmodels.images.scale import Scale
+from pipeline.data.preparing import prepare
+from pipeline.data.settings import DataSettings
+from pipeline.datasets import load_source
+from tests.support.held import quick_fit, scores_of
 from tests.support.preparing import prepared
 from tests.support.related import put, scene, write_table
+from tests.support.trials import scores_on, trained_on
 
 BYTES = np.stack([scene(n, 28) for n in range(30)])
 LABELS, TRAIN = np.arange(30) % 2, np.arange(30) < 24
@@ -70,14 +77,16 @@ def test_a_darker_test_split_stays_darker(run):
 
 
 def test_the_bit_depth_is_saved_and_the_setting_wins(run):
-    assert run(TWELVE_BITS).preparation["bit_depth"] == 12
+    assert run(TWELVE_BITS).description.scale == Scale.up_to(4095)
     data = run(TWELVE_BITS, bit_depth=14)
-    assert data.preparation["bit_depth"] == 14 and sorted_pixels(data.test.images) == sorted_pixels(BYTES[24:] >> 2)
+    assert data.description.scale == Scale.up_to(16383) and sorted_pixels(data.test.images) == sorted_pixels(
+        BYTES[24:] >> 2
+    )
 
 
 def test_values_that_fit_no_usual_scale_get_their_own(run):
     data = run(FRACTIONS * 4)
-    assert data.preparation["white"] == 4 and sorted_pixels(data.test.images) == sorted_pixels(BYTES[24:])
+    assert data.description.scale == Scale.up_to(4) and sorted_pixels(data.test.images) == sorted_pixels(BYTES[24:])
 
 
 @pytest.mark.parametrize(
@@ -88,9 +97,8 @@ def test_values_that_fit_no_usual_scale_get_their_own(run):
         (np.where(TRAIN[:, None, None], TWELVE_BITS << 4, TWELVE_BITS), "the test split is on another scale"),
         (FRACTIONS * np.float32([1] * 5 + [255] + [1] * 24)[:, None, None], "on different scales"),
         (FRACTIONS * np.float32([1] * 29 + [255])[:, None, None], "outside 0 to 1"),
-        (FRACTIONS * 4000 - 1000, "run from -"),
     ],
-    ids=["brighter", "darker", "12 bits beside 16", "one training image", "one test image", "Hounsfield units"],
+    ids=["brighter", "darker", "12 bits beside 16", "one training image", "one test image"],
 )
 def test_other_scales_are_refused(values, message, run):
     with pytest.raises(UserError, match=message):
@@ -116,5 +124,30 @@ def test_a_model_reads_new_files_on_the_scale_of_its_training(tmp_path):
         scores(scan)
     assert scores(scan, bit_depth=12) == scores(plain)
     data = prepared(tmp_path / "out", "folder", write("folder", TWELVE_BITS, tmp_path / "in"))
-    model.metadata["preparation"] = data.preparation
+    model.metadata["preparation"] = data.description.to_json()
     assert scores(scan) == scores(plain)
+
+
+@pytest.mark.parametrize(("dtype", "offset"), [(np.uint16, 32768), (np.int32, 0)], ids=["plus 32,768", "signed"])
+def test_hounsfield_units_fill_the_range_that_they_occupy(dtype, offset, run):
+    levels = with_pixels(with_pixels(BYTES, 0, slice(0, None, 2)), 255, slice(1, None, 2))
+    data = run((4 * levels.astype(int) - 1001 + offset).astype(dtype))
+    assert (data.description.scale.low, data.description.scale.high) == (offset - 1001, offset + 19)
+    assert sorted_pixels(data.train.images, data.val.images, data.test.images) == sorted_pixels(levels)
+
+
+def test_a_model_reads_new_scans_in_the_range_of_its_training_and_refuses_bytes(tmp_path):
+    data = prepared(tmp_path / "out", "folder", write("folder", BYTES.astype(np.uint16) * 4 + 32000, tmp_path / "in"))
+    model = trained_on(data)
+    assert np.allclose(scores_of(model, data.test.details.files), scores_on(model, data.test), atol=1e-6)
+    with pytest.raises(UserError, match=r"a\.png: the model was trained on values from 3\d+ to 3\d+"):
+        scores_of(model, put(BYTES[0], tmp_path / "a.png"))
+
+
+def test_photographs_keep_the_size_that_a_backbone_wants_here_and_in_fit(tmp_path):
+    files = [put(scene(n, 100 + 4 * (n % 3)), tmp_path / f"in/{n % 2}/{n}.png") for n in range(12)]
+    settings = DataSettings(name="folder", path=str(tmp_path / "in"))
+    sizes = [prepare(load_source(settings), settings, tmp_path / "out", side).input_shape for side in (None, 96, 224)]
+    assert sizes == [(1, 64, 64), (1, 96, 96), (1, 104, 104)]
+    options = {"backbone": "test_resnet", "backbone_weights": "random", "backbone_size": 96}
+    assert quick_fit((list(map(Image.open, files)), LABELS[:12]), options=options).model.input_shape == sizes[1]

@@ -82,10 +82,9 @@ class Trap:
         ({"x_train": GREY, "y_train": LABELS, "x_test": GREY}, "Expected train_images"),
         ({"x": GREY, "images": GREY, "y": LABELS}, "could each be"),
         ({"x": GREY, "y": LABELS[1:]}, "one label for each of 20"),
-        ({"x": GREY, "y": np.ones((20, 3))}, "20 times, such as row 0, row 1, row 2: 3 classes are marked"),
-        ({"x": GREY, "y": LABELS / 2}, "0.5 is not a whole number"),
-        ({"x": GREY / 128 - 1, "y": LABELS}, "run from -1"),
-        ({"x": np.zeros((20, 6, 6, 6)), "y": LABELS}, "Only flat pictures"),
+        ({"x": GREY, "y": np.ones((20, 3))}, "3 classes are marked for image 0, and 19 more"),
+        ({"x": GREY, "y": LABELS / 2}, "is 0.5. Give whole numbers"),
+        ({"x": np.zeros((20, 6, 6, 6)), "y": LABELS}, "could be NCHW .* or NHWC .*data.layout"),
         ({"x": GREY[:0], "y": LABELS[:0]}, "one image a row"),
     ],
 )

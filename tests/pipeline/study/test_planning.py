@@ -10,7 +10,7 @@ from ruamel.yaml import YAML
 
 from capsmodels.cli.template import read_files
 from pipeline import paths
-from pipeline.study.planning import write_plan
+from pipeline.study.planning import planned_backbone_side, write_plan
 from tests.support.pictures import picture, save, write_classes
 from tests.support.plugins import documented
 
@@ -126,3 +126,12 @@ def test_new_starting_weights_reach_the_stages_that_train(planner):
     planner.changed()
     Path("start.safetensors").write_text("two")
     assert planner.changed() == TRAINING
+
+
+def test_a_backbone_reaches_prepare_with_the_side_that_it_was_trained_on(planner):
+    planner.changed()
+    assert planned_backbone_side("") is None
+    for options, side in (({}, 224), ({"backbone_size": 96}, 96)):
+        backbone = {"backbone": "resnet18", "backbone_weights": "random"} | options
+        assert "prepare" in planner.changed(train={"variants": {"cnn": {"options": backbone}}})
+        assert planned_backbone_side("") == side

@@ -3,6 +3,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from capsmodels.data.description import Description
 from capsmodels.errors import UserError
 from capsmodels.images.preparation import LARGEST_SIDE, SMALLEST_SIDE
 from pipeline.data.prepared import PreparedData, Split
@@ -18,7 +19,7 @@ STUDIES = [ROOT / "params.yaml", *sorted((ROOT / "studies").rglob("*.yaml"))]
 def images(*shape, count=100):
     split = Split(np.broadcast_to(np.uint8(0), (count, *shape)), np.zeros(count))
     mean, std = [0.5] * shape[0], [0.2] * shape[0]
-    return PreparedData("own", "", "", ["a", "b", "c"], shape, mean, std, {}, split, split, split)
+    return PreparedData("own", "", "", ["a", "b", "c"], shape, mean, std, Description(shape), split, split, split)
 
 
 def check(study, data):

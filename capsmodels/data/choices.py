@@ -1,0 +1,15 @@
+"""The arguments that settle what a program's data leaves open."""
+
+from capsmodels.data.kind import Kind
+from capsmodels.data.layout import Layout
+from capsmodels.images.preparation import Fit
+from capsmodels.settings import StrictSettings
+from capsmodels.splitting.leaks import Copies
+
+
+class Choices(StrictSettings):
+    layout: Layout | None = None
+    kind: Kind | None = None
+    resize: Fit | None = None
+    group: str | None = None
+    copies: Copies = "similar"

@@ -1,0 +1,121 @@
+"""Describes the data that `fit` is given, once, and gives a reader for each split."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from capsmodels.data.choices import Choices
+from capsmodels.data.description import Description, description_of
+from capsmodels.data.examples import Examples
+from capsmodels.data.kind import NO_PICTURES, are_signed, kind_and_scale
+from capsmodels.data.reader import Reader
+from capsmodels.data.transforms import Transforms, read_transforms
+from capsmodels.errors import UserError
+from capsmodels.images.preparation import Fit, Shape, sensible_size
+from capsmodels.images.scale import BYTES, FRACTIONS, Scale, are_on_two_scales, extent_of, typical_reach, why_mixed
+from capsmodels.models.base import Model
+
+
+class Readers(NamedTuple):
+    description: Description
+    train: Reader
+    steady: Reader  # the same images, without their random transforms
+    val: Reader | None
+    transforms: Transforms  # of `train`
+
+
+def describe_training(
+    train: Examples, val: Examples | None, model: Model | None, choices: Choices, backbone_side: int | None
+) -> Readers:
+    """A `model` keeps its shape. It also keeps its scale if that is none of pixels, and its steps for raw pictures."""
+    earlier, own = description_of(model).with_fit(choices.resize) if model else None, _transforms_of(train)
+    steady = replace(train, items=own.steady, traced=own.steady) if own.steady else train
+    shape, fit = (earlier.shape, earlier.fit) if earlier else _shape_and_fit(steady, choices, backbone_side)
+    model_shape = model.input_shape if model else shape
+    shown = _for_new_pictures(own, val, model_shape)
+    are_bytes = any(image.dtype == np.uint8 for image in steady.sample)
+    need_steps = bool(earlier and earlier.steps and are_bytes and steady.are_untouched)
+
+    kind = earlier.scale.kind if earlier and earlier.scale else None
+    is_checked = own.steps is not None or (shown.steps is not None and shown.normalised == own.normalised)
+    if own.normalised and is_checked and choices.kind != "values":
+        found = _described(shape, True, own.normalised, steady)
+    elif earlier and (kind == "normalised" or (kind == "measured" and not are_bytes)):
+        found = replace(earlier, in_bytes=False)
+    else:
+        found = _by_its_values(steady, shape, choices)
+    steps = earlier.steps if earlier and need_steps else shown.steps if found.are_pictures else ()
+    description = replace(found, layout=train.layout, as_stored=shown.as_stored, steps=steps, fit=choices.resize or fit)
+    sizes = shape[1:], model_shape[1:]
+    if train.is_array and not (description.fit or need_steps) and train.items.shape[2:] not in sizes:
+        both = "{}×{}, and the model takes {}×{}".format(*train.items.shape[2:], *model_shape[1:])
+        raise UserError(f"train: its images are {both}. Create the model for their size, or set `resize`.")
+
+    # A picture of other proportions may lie outside the sample. The survey notes whether any was padded.
+    padding = description if need_steps else replace(description, fit=description.fit or "pad", steps=())
+    scale = found.scale or BYTES
+    are_flags = scale == FRACTIONS and are_bytes and all(image.max() <= 1 for image in steady.sample)
+    of_bytes = scale if are_flags or min(shape[1:]) == 1 else BYTES
+    reader, steady_reader = (
+        Reader(replace(each, as_stored=shown.as_stored), padding, model_shape, of_bytes, scale, need_steps)
+        for each in (train, steady)
+    )
+    val_reader = _val_reader(val, steady, description, model_shape) if val else None
+    return Readers(description, reader, steady_reader, val_reader, own)
+
+
+def _for_new_pictures(own: Transforms, val: Examples | None, shape: Shape) -> Transforms:
+    """Those of the validation images, if they arrive ready for the model. Otherwise the training images' `own`."""
+    if val is None:
+        return own
+    theirs = _transforms_of(val)
+    if theirs.normalised and own.normalised and theirs.normalised != own.normalised:
+        raise UserError("val: its `Normalize` has other numbers than that of `train`. Give both the same.")
+    are_ready = val.sample[0].shape[1:] == shape[1:] and (own.is_random or not val.are_untouched)
+    return theirs if are_ready else own
+
+
+def _transforms_of(examples: Examples) -> Transforms:
+    if examples.traced is None:
+        return Transforms()
+    return read_transforms(examples.traced, examples.rows, examples.axes, examples.role)
+
+
+def _shape_and_fit(train: Examples, choices: Choices, backbone_side: int | None) -> tuple[Shape, Fit | None]:
+    channels, sizes = max(map(len, train.sample)), [image.shape[1:] for image in train.sample]
+    if len(set(sizes)) == 1:
+        return (channels, sizes[0][0], sizes[0][1]), None
+    if channels not in (1, 3) or choices.kind == "values" or all(min(size) == 1 for size in sizes):
+        raise UserError("train: its arrays differ in size, and only pictures are resized. Give them all one shape.")
+    height, width = sensible_size(sizes, backbone_side)
+    print(
+        f"The images differ in size, so each is brought to {height}×{width}, with resize={choices.resize or 'pad'!r}."
+    )
+    return (channels, height, width), "pad"
+
+
+def _by_its_values(train: Examples, shape: Shape, choices: Choices) -> Description:
+    are_pictures, scale = kind_and_scale(train.sample, train, choices.kind)
+    extents = [extent_of(image) for image in train.sample if image.dtype != np.uint8]
+    if are_pictures and (reason := why_mixed(extents, scale, lambda _: "one")):
+        raise UserError(f"train: {reason} Bring them to one scale, or if they are no pictures, pass kind='values'.")
+    if not are_pictures:
+        print(f"These arrays of {'×'.join(map(str, shape))} {NO_PICTURES}")
+    return _described(shape, are_pictures, scale, train)
+
+
+def _described(shape: Shape, are_pictures: bool, scale: Scale, train: Examples) -> Description:
+    if len(scale.black) not in (1, shape[0]):
+        counts = f"it has {len(scale.black)} channels, and the model {shape[0]}"
+        raise UserError(f"train: {counts}. Create the model for this data, or set `layout`.")
+    return Description(shape, are_pictures, scale=scale, is_signed=are_pictures and are_signed(train.sample))
+
+
+def _val_reader(val: Examples, train: Examples, description: Description, shape: Shape) -> Reader:
+    reader = Reader.of_new(val, description, shape)
+    if reader.of_others == description.scale != BYTES and val.sample[0].itemsize > 1:
+        reaches = (typical_reach(list(map(extent_of, each.sample)), reader.of_others) for each in (train, val))
+        if are_on_two_scales(*reaches):
+            raise UserError("val: its images are on another scale than those of training. Scale both alike.")
+    return reader
