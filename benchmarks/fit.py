@@ -36,7 +36,7 @@ model = capsmodels.create_model("orthcaps_s")
 optimiser = torch.optim.AdamW(model.parameters())
 model(images[:64] / 255, labels[:64])
 """,
-    "fit": 'capsmodels.fit("orthcaps_s", (images, labels), (images[:500], labels[:500]))',
+    "fit": 'capsmodels.fit("orthcaps_s", (images[500:], labels[500:]), (images[:500], labels[:500]))',
     "fit, with no val": 'capsmodels.fit("orthcaps_s", (images, labels))',
 }
 
@@ -68,11 +68,14 @@ def with_fit(name: str, train: Any, val: Any, epochs: int) -> None:
 
 def train_and_note_times(function: str, name: str, epochs: int, file: str) -> None:
     """The whole call is timed, after a short one that builds the kernels."""
-    images, labels = torch.randint(256, (IMAGES, 1, 28, 28), dtype=torch.uint8), torch.arange(IMAGES) % 10
-    run, val = globals()[function], (images[: IMAGES // 10], labels[: IMAGES // 10])
-    run(name, val, val, 1)
+    train, few, val = (
+        (torch.randint(256, (count, 1, 28, 28), dtype=torch.uint8), torch.arange(count) % 10)
+        for count in (IMAGES, IMAGES // 10, IMAGES // 10)
+    )
+    run = globals()[function]
+    run(name, few, val, 1)
     started = time.time()
-    run(name, (images, labels), val, epochs)
+    run(name, train, val, epochs)
     Path(file).write_text(f"{started} {time.time()}")
 
 

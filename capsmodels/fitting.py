@@ -172,6 +172,7 @@ def fit(
             # Before the first step, since a model that was given keeps what it has learned after Ctrl-C.
             network.metadata |= with_seen_images(earlier, training.marks, validation.marks, data.are_known)
             _run(trainer, file)
+            trainer.keep_best_epoch(_source(training._replace(reader=data.steady), place) if data.steady else None)
     return FitResult(network.eval(), trainer.history)
 
 
@@ -263,4 +264,3 @@ def _run(trainer: Trainer, file: CheckpointFile | None) -> None:
         if file:
             file.save(trainer.checkpoint())
         progress.epoch_ended(row)
-    trainer.keep_best_epoch()

@@ -13,7 +13,7 @@ from torch import Tensor
 from capsmodels.appearance import Resemblance
 from capsmodels.data.choices import Choices
 from capsmodels.data.description import description_of
-from capsmodels.data.examples import open_images
+from capsmodels.data.examples import holds_objects, open_images
 from capsmodels.data.files import VALUES_AT_ONCE, FileReader
 from capsmodels.data.layout import Layout
 from capsmodels.data.reader import Chunk, Reader
@@ -134,7 +134,7 @@ def reader_of(
     description = description_of(model).with_fit(choices.resize)
     if isinstance(images, str | os.PathLike):
         images = [images]
-    elif isinstance(images, Iterator | set | tuple) or (hasattr(images, "dtype") and _may_be_paths(images)):
+    elif isinstance(images, Iterator | set | tuple) or holds_objects(images):
         images = list(images)
     if isinstance(images, list) and all(isinstance(each, str | os.PathLike) for each in images):
         return FileReader(list_files(images, warn), description, model.input_shape, bit_depth, skip_bad_files, warn)
@@ -142,10 +142,6 @@ def reader_of(
         raise UserError("bit_depth: it is for files. Divide these images by their white instead.")
     examples = open_images(images, "images", description.axes(choices.layout, model.input_shape))
     return Reader.of_new(examples, description, model.input_shape)
-
-
-def _may_be_paths(values: Any) -> bool:
-    return np.ndim(values) == 1 and getattr(values.dtype, "kind", None) in ("O", "U")
 
 
 def inputs_of(
@@ -181,6 +177,14 @@ def list_files(paths: list[PathLike], warn: Warn) -> list[str]:
 def classify(model: Model, images: Tensor) -> Tensor:
     try:
         return model(images)
+    except UserError:
+        if model.input_scale is None:
+            raise
+        low, high = model.input_scale[0].min(), model.input_scale[1].max()  # Its own words are about pixels.
+        raise UserError(
+            f"The model was trained on values from {low:.5g} to {high:.5g}, but these run from {images.min():.5g} to "
+            f"{images.max():.5g}. Scale them as in training. If you mean to go so far, set model.input_range = None."
+        ) from None
     except RuntimeError as error:
         if "can't allocate memory" not in str(error):  # On the CPU, torch has no type of its own for it.
             raise

@@ -4,11 +4,13 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+from PIL import Image
 
 from capsmodels.data.choices import Choices
 from capsmodels.data.description import Description, description_of
 from capsmodels.data.examples import Examples
-from capsmodels.data.kind import NO_PICTURES, are_signed, kind_and_scale
+from capsmodels.data.kind import NO_PICTURES, Kind, are_signed, kind_and_scale
+from capsmodels.data.layout import has_the_shape_of_a_picture
 from capsmodels.data.reader import Reader
 from capsmodels.data.transforms import Transforms, read_transforms
 from capsmodels.errors import UserError
@@ -44,7 +46,7 @@ def describe_training(
     elif earlier and (kind == "normalised" or (kind == "measured" and not are_bytes)):
         found = replace(earlier, in_bytes=False)
     else:
-        found = _by_its_values(steady, shape, choices)
+        found = _by_its_values(steady, shape, choices.kind or _kind_under(steady))
     steps = earlier.steps if earlier and need_steps else shown.steps if found.are_pictures else ()
     description = replace(found, layout=train.layout, as_stored=shown.as_stored, steps=steps, fit=choices.resize or fit)
     sizes = shape[1:], model_shape[1:]
@@ -95,8 +97,15 @@ def _shape_and_fit(train: Examples, choices: Choices, backbone_side: int | None)
     return (channels, height, width), "pad"
 
 
-def _by_its_values(train: Examples, shape: Shape, choices: Choices) -> Description:
-    are_pictures, scale = kind_and_scale(train.sample, train, choices.kind)
+def _kind_under(train: Examples) -> Kind | None:
+    """What was made from PIL images is a picture, whatever its values have become."""
+    (first,), _, origins = train.entries(np.arange(1), labelled=False)
+    are_made = any(isinstance(origin.picture, Image.Image) for origin in origins)
+    return "pictures" if are_made and has_the_shape_of_a_picture(first.shape) else None
+
+
+def _by_its_values(train: Examples, shape: Shape, kind: Kind | None) -> Description:
+    are_pictures, scale = kind_and_scale(train.sample, train, kind)
     extents = [extent_of(image) for image in train.sample if image.dtype != np.uint8]
     if are_pictures and (reason := why_mixed(extents, scale, lambda _: "one")):
         raise UserError(f"train: {reason} Bring them to one scale, or if they are no pictures, pass kind='values'.")

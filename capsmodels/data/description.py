@@ -118,6 +118,9 @@ class Description:
         """The scale on which to read new values other than bytes: that of training, or fractions or 8 bits."""
         scale = self.scale or FRACTIONS
         low, high = min(each.smallest for each in extents), max(each.largest for each in extents)
+        are_whole = all(each.are_whole for each in extents)
+        if scale.kind == "normalised" and are_whole and low >= 0 and 2 * scale.high < high <= BYTES.high:
+            return BYTES
         if scale.kind != "pixels":
             if self.is_signed and low >= 0 and 0 < high <= 1:
                 raise UserError(
@@ -125,7 +128,7 @@ class Description:
                     "and these lie in [0, 1]. Normalise them as in training."
                 )
             return scale
-        are_whole, high = all(each.are_whole for each in extents), min(high, find_scale(extents, scale).high)
+        high = min(high, find_scale(extents, scale).high)  # Stray pixels have no say.
         if scale not in (FRACTIONS, BYTES):
             return FRACTIONS if scale.high > 255 and high <= _ABOVE_FRACTIONS and not are_whole else scale
         if high <= OVERSHOOT * 255:  # Fractions and 8 bits are too far apart to be mistaken.

@@ -1,7 +1,7 @@
 """One interface to the forms in which people hold a data set. Nothing is read until it is asked for."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -105,7 +105,7 @@ def open_images(images: Any, role: str, axes: Axes) -> Examples:
     if isinstance(images, Image.Image) or (hasattr(images, "ndim") and _is_one_image(images, axes)):
         images = [images]
     is_plain = hasattr(images, "ndim") or (isinstance(images, list | tuple) and not _holds_items(images))
-    if not is_plain and not hasattr(images, "__getitem__") and not isinstance(images, DataLoader):
+    if isinstance(images, Iterable) and not (hasattr(images, "__getitem__") or isinstance(images, DataLoader)):
         return open_images(list(images), role, axes)
     if type(images) is TensorDataset:
         images, is_plain = images.tensors[0], True
@@ -113,7 +113,12 @@ def open_images(images: Any, role: str, axes: Axes) -> Examples:
 
 
 def _is_one_image(images: Any, axes: Axes) -> bool:
-    return getattr(images, "dtype", None) != np.dtype(object) and axes.is_one_image(tuple(images.shape))
+    return not holds_objects(images) and axes.is_one_image(tuple(images.shape))
+
+
+def holds_objects(values: Any) -> bool:
+    """Such as a pandas column of PIL images or of paths."""
+    return getattr(getattr(values, "dtype", None), "kind", None) in ("O", "U")
 
 
 def _holds_items(data: Sequence[Any]) -> bool:
@@ -167,7 +172,7 @@ def _in_place_of(loader: DataLoader[Any]) -> str:
 
 
 def _of_images(images: Any, role: str, axes: Axes) -> Examples:
-    if getattr(images, "dtype", None) == np.dtype(object):
+    if holds_objects(images):
         images = list(images)
     if not isinstance(images, list | tuple):
         images = as_array(images, role)

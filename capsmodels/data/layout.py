@@ -98,16 +98,16 @@ class Axes:
     def is_one_image(self, shape: tuple[int, ...]) -> bool:
         """Whether an array of this shape is one image, and no batch."""
         if self.given:
-            return len(shape) == len(self.given) - 1 and not (len(shape) == 2 and self._is_flat_batch(shape))
+            return len(shape) == len(self.given) - 1 and not (len(shape) == 2 and self._are_rows(shape))
         for is_one, whole in ((False, shape), (True, (1, *shape))):
             if any(shape_in(layout, whole) in self.wanted for layout in LAYOUTS if len(layout) == len(whole)):
                 return is_one
         if len(shape) == 3:
             return not {shape[0], shape[2]}.isdisjoint({1, 3})
-        return len(shape) == 2 and not self._is_flat_batch(shape)
+        return len(shape) == 2 and not self._are_rows(shape)
 
-    def _is_flat_batch(self, shape: tuple[int, ...]) -> bool:
-        return any(math.prod(wanted) == shape[1] for wanted in self.wanted)
+    def _are_rows(self, shape: tuple[int, ...]) -> bool:
+        return any(math.prod(wanted) == shape[1] or wanted[:2] == (1, 1) for wanted in self.wanted)
 
     def _could_be_resized(self, shape: Shape) -> bool:
         return any(
@@ -142,7 +142,7 @@ def _plausibility(layout: Layout, shape: Shape) -> int:
     if layout == "NHW":
         short, long = sorted((height, width))
         return 2 * (short == long or (short > FEW_CHANNELS and long <= MOST_OBLONG * short))
-    return (channels <= FEW_CHANNELS) + (height == width)
+    return (channels <= FEW_CHANNELS) + (height == width > 1)
 
 
 def _in_words(shape: Shape) -> str:

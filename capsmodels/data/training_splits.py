@@ -45,6 +45,7 @@ class Split(NamedTuple):
 class TrainingSplits(NamedTuple):
     train: Split
     val: Split
+    steady: Reader | None  # the images of `train` without their random transforms, if they have any
     class_names: list[str]
     description: Description
     are_known: bool  # False if the training images could not be told apart from their random transforms
@@ -80,13 +81,15 @@ def training_splits(
         Split(part.reader, own, part.labels.values, part.moments, Marks(part.survey.signatures, kin))
         for part, own, kin in zip(parts, numbers, np.split(relatives, [len(reader)]), strict=False)
     ]
-    training = wholes[0]._replace(reader=reader).subset(np.flatnonzero(splits[: len(reader)] == TRAIN))
+    unchanged = wholes[0].subset(rows := np.flatnonzero(splits[: len(reader)] == TRAIN))
+    training = unchanged._replace(reader=reader.subset(rows))
     validation = wholes[1] if val_reader else wholes[0].subset(np.flatnonzero(splits == VAL))
     if transforms.hides_its_images:
         print("The training images change at random, so the model has no record of them, and `val` is not checked.")
     elif transforms.is_random and not val_reader:
         print("The validation images go through random transforms that are not torchvision's. To avoid it, pass `val`.")
-    return TrainingSplits(training, validation, names, description, not transforms.hides_its_images)
+    steady_rows = unchanged.reader if transforms.steady else None
+    return TrainingSplits(training, validation, steady_rows, names, description, not transforms.hides_its_images)
 
 
 class _Surveyed:

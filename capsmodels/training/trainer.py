@@ -170,13 +170,14 @@ class Trainer:
             give_description(self.model, self.description)
         return capsmodels.model_to_bytes(self.model)
 
-    def keep_best_epoch(self) -> None:
+    def keep_best_epoch(self, steady: LabelledImages | None = None) -> None:
+        """`steady` is the training images without their random transforms, if they have any."""
         self.model.load_state_dict(self.best_weights)
         best = best_row(self.history)
         self.model.metadata["score"] = {"val_accuracy": best["val_accuracy"], "epoch": best["epoch"]}
-        images = len(self.training_source)
+        images = len(source := steady or self.training_source)
         sample = torch.arange(0, images, images // DESCRIBED_IMAGES + 1, device=self.device).split(DIAGNOSED_IMAGES)
-        self.model.metadata["appearance"] = appearance_of(self.training_source.fixed_batch(i).images for i in sample)
+        self.model.metadata["appearance"] = appearance_of(source.fixed_batch(i).images for i in sample)
 
     def _train(self, epoch: int, on_step: Callable[[float], None]) -> dict[str, float]:
         # Every rank draws the same batches and takes its share, so their number does not change what is seen.

@@ -199,3 +199,19 @@ def test_evaluate_and_predict_name_the_likely_cause_in_one_warning(train, test, 
     assert found.notes[1:] == heard and len(heard) == 1
     with warnings.catch_warnings(action="error"):
         capsmodels.evaluate(model, (train[20:], LABELS[20:]))
+
+
+def test_new_images_are_compared_with_those_of_training_as_they_are_without_random_transforms(tmp_path):
+    for n in range(60):
+        put(scene(n, 16) // 8 + 200, tmp_path / "ab"[n % 2] / f"{n}.png")
+    padded = v1.Compose([v1.RandomCrop(16, padding=16), v1.ToTensor()])
+    model, heard = quick_fit(ImageFolder(tmp_path, padded)).model, []
+    capsmodels.predict(model, tmp_path, warn=heard.append)
+    assert heard == [] and model.metadata["appearance"]["mean"] == pytest.approx([215 / 255] * 3, abs=0.01)
+
+
+def test_a_model_of_normalised_pictures_knows_wide_bytes_and_refuses_other_values_in_its_own_terms(root):
+    model, pixels = quick_fit(ImageFolder(root, v1.Compose(KNOWN["version 2"]))).model, np.array(picture(0, (24, 20)))
+    assert np.array_equal(scores_of(model, pixels.astype(int)), scores_of(model, pixels))
+    with pytest.raises(UserError, match="trained on values from -1 to 1, but these run from"):
+        scores_of(model, pixels - 100.5)

@@ -21,6 +21,7 @@ LABELS = np.arange(24) % 2
         ((20, 45), "HW"),
         ((3, 150), "CL"),
         ((150, 3), "LC"),
+        ((150, 1), "LC"),
         ((150,), "L"),
     ],
 )
@@ -29,7 +30,7 @@ def test_the_one_plausible_reading_is_taken(shape, axes):
     first = "".join(axis for axis in "CHWL" if axis in axes)
     expected = np.einsum(f"N{axes}->N{first}", values)
     found = Axes().arranged(values, "x")
-    assert np.array_equal(found.squeeze(), expected) and (found.shape[2] == 1) == ("L" in axes)
+    assert np.array_equal(found.squeeze(), expected.squeeze()) and (found.shape[2] == 1) == ("L" in axes)
 
 
 @pytest.mark.parametrize("shape", [(9, 9, 9), (3, 3, 200), (10, 12, 14), (12, 1000), (128, 9), (256,)])
