@@ -36,10 +36,15 @@ def of_values(arrays: np.ndarray) -> Fingerprints:
     return Fingerprints(signatures, np.zeros((len(arrays), SIDE, SIDE), np.uint8), np.ones(len(arrays), int))
 
 
+def rounded(pixels: np.ndarray) -> np.ndarray:
+    """Fractions as the nearest bytes. Bytes stay as they are."""
+    return pixels if pixels.dtype == np.uint8 else np.rint(pixels * 255).clip(0, 255).astype(np.uint8)
+
+
 def prepared_signatures(fractions: np.ndarray, are_pictures: bool, scale: Scale | None) -> np.ndarray:
     """Of a model's input, [N, C, H, W] between black at 0 and white at 1, whatever form it was given in."""
     if are_pictures:
-        return of_pictures(np.rint(fractions * 255).clip(0, 255).astype(np.uint8)).signatures
+        return of_pictures(rounded(fractions)).signatures
     return of_values(np.rint(fractions * scale.high) if scale and scale.high >= 255 and scale.is_usual else fractions)[
         0
     ]

@@ -32,6 +32,7 @@ class Chunk(NamedTuple):
     labels: Sequence[Any] = ()  # those that a data set's items bring
     origins: Sequence[Origin] = ()
     stored: Images | None = None  # None for files
+    are_plain_bytes: bool = False  # Whether `stored` is one array, and the pixels are that divided by 255.
 
 
 @dataclass(frozen=True)
@@ -88,7 +89,11 @@ class Reader:
                 labels,
                 [replace(origin, picture=None, transforms=[]) for origin in origins],
                 images,
+                isinstance(images, np.ndarray) and images.dtype == np.uint8 and self._takes_as_it_is(images[0]),
             )
+
+    def _takes_as_it_is(self, image: np.ndarray) -> bool:
+        return self.description.are_pictures and self.of_bytes == BYTES and self.is_prepared(image)
 
     def _pixels(self, images: Images, device: torch.device | str) -> Tensor:
         is_uniform = isinstance(images, np.ndarray) or len({(image.shape, image.dtype) for image in images}) == 1

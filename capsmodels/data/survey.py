@@ -27,11 +27,8 @@ class Survey:
 
     def add(self, chunk: Chunk) -> None:
         assert chunk.fingerprints is not None
-        stored, own = chunk.stored, chunk.fingerprints.signatures
-        is_unchanged = (
-            isinstance(stored, np.ndarray) and stored.dtype == np.uint8 and stored.shape == chunk.pixels.shape
-        )
-        if not (is_unchanged and self.description.are_pictures and self.description.steps == ()):
+        own = chunk.fingerprints.signatures
+        if not chunk.are_plain_bytes:
             own = prepared_signatures(chunk.pixels.numpy(), self.description.are_pictures, self.description.scale)
         self._parts.append((chunk.positions, chunk.fingerprints, own))
         self._labels += chunk.labels

@@ -10,7 +10,7 @@ from capsmodels.data.choices import Choices
 from capsmodels.data.describing import describe_training
 from capsmodels.data.description import Description, description_of
 from capsmodels.data.examples import ITEMS_AT_ONCE, open_examples
-from capsmodels.data.fingerprints import Fingerprints
+from capsmodels.data.fingerprints import Fingerprints, rounded
 from capsmodels.data.kind import moments
 from capsmodels.data.labels import Labels, class_numbers, classes_of
 from capsmodels.data.layout import Axes
@@ -102,8 +102,8 @@ class _Surveyed:
         for chunk in with_progress(chunks, -(-len(reader) // size), f"Reading {reader.examples.role}"):
             self._check(chunk)
             self.survey.add(chunk)
-            levels = chunk.pixels.mul(255).round_().clamp_(0, 255).byte()
-            found.append(moments((levels if reader.description.are_pictures else chunk.pixels).numpy()))
+            values = np.asarray(chunk.stored) if chunk.are_plain_bytes else chunk.pixels.numpy()
+            found.append(moments(rounded(values) if reader.description.are_pictures else values))
         self.moments, self.labels = np.concatenate(found), self.survey.labels(reader.examples)
 
     def _check(self, chunk: Chunk) -> None:

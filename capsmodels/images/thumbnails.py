@@ -17,7 +17,8 @@ def describe(greys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     count, height, width = greys.shape
     # Whole numbers throughout, so that no rounding depends on the picture's orientation or on the processor.
     rows = _shares(height) @ greys.astype(np.float32 if height * 255 < 2**24 else np.float64)
-    sums = (rows.reshape(-1, width).astype(np.float64) @ _shares(width).T).reshape(count, SIDE, SIDE).astype("<i8")
+    # A small product a picture. One large one would wake BLAS's threads, which then compete with torch's.
+    sums = (rows.astype(np.float64) @ _shares(width).T.astype(np.float64)).astype("<i8")
     # The sums say which way up a picture is hashed, so that a large one is hashed once and not eight times.
     ways = np.ascontiguousarray(np.stack(orientations(sums), axis=1)).reshape(count, -1).view(f"S{sums[0].nbytes}")
     is_upright = ways == ways[np.arange(count), ways.argmin(1), None]

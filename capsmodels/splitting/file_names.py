@@ -19,7 +19,7 @@ _PART = re.compile(r"name part (\d+)")
 
 def variant_of(file: str) -> str:
     """The name of the picture that Roboflow made this file from, or nothing."""
-    found = _ROBOFLOW.fullmatch(_stem(file))
+    found = _ROBOFLOW.fullmatch(_stem(file)) if ".rf." in file else None
     return found[1] if found else ""
 
 

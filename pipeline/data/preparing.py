@@ -179,6 +179,11 @@ def _batches(staged: Staged, indices: np.ndarray, description: Description) -> I
     return (with_channels(batch, description.shape[0]) for batch in staged.batches(indices))
 
 
+def _for_a_model(batch: np.ndarray, description: Description) -> np.ndarray:
+    """Between black and white: pictures as their bytes, and other values as fractions."""
+    return batch if description.are_pictures else description.stored_scale.fractions(batch)
+
+
 def _write_split(
     folder: Path, split: str, indices: np.ndarray, source: Source, staged: Staged, description: Description
 ) -> None:
@@ -190,8 +195,9 @@ def _write_split(
         np.lib.format.write_array_header_1_0(file, header)
         for batch in _batches(staged, indices, description):
             file.write(batch.tobytes())
-            fractions = description.stored_scale.fractions(batch)
-            prepared += prepared_signatures(fractions, description.are_pictures, description.scale).tolist()
+            prepared += prepared_signatures(
+                _for_a_model(batch, description), description.are_pictures, description.scale
+            ).tolist()
     np.save(
         array_path(folder, split, "signatures"), np.stack([own, np.array(prepared, np.uint64)], axis=1).astype("<u8")
     )
@@ -223,9 +229,7 @@ def _summarise(
         for batch in _batches(staged, indices, description):
             digest.update(batch.tobytes())
             if split == "train":
-                of_each.append(
-                    moments(batch if description.are_pictures else description.stored_scale.fractions(batch))
-                )
+                of_each.append(moments(_for_a_model(batch, description)))
                 highest = max(highest, float(batch.max()))
         digests[split] = digest.hexdigest()
     training_hash = _hash(source.class_names, _as_hashed(description), digests["train"], digests["val"])
