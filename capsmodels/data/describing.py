@@ -9,7 +9,7 @@ from PIL import Image
 from capsmodels.data.choices import Choices
 from capsmodels.data.description import Description, description_of
 from capsmodels.data.examples import Examples
-from capsmodels.data.kind import NO_PICTURES, Kind, are_signed, kind_and_scale
+from capsmodels.data.kind import Kind, are_signed, kind_and_scale, notice_of_no_pictures
 from capsmodels.data.layout import has_the_shape_of_a_picture
 from capsmodels.data.reader import Reader
 from capsmodels.data.transforms import Transforms, read_transforms
@@ -110,7 +110,7 @@ def _by_its_values(train: Examples, shape: Shape, kind: Kind | None) -> Descript
     if are_pictures and (reason := why_mixed(extents, scale, lambda _: "one")):
         raise UserError(f"train: {reason} Bring them to one scale, or if they are no pictures, pass kind='values'.")
     if not are_pictures:
-        print(f"These arrays of {'×'.join(map(str, shape))} {NO_PICTURES}")
+        print(notice_of_no_pictures(shape))
     return _described(shape, are_pictures, scale, train)
 
 

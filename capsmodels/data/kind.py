@@ -10,10 +10,6 @@ from capsmodels.errors import UserError
 from capsmodels.images.scale import BYTES, FRACTIONS, Scale, extent_of, find_scale
 
 Kind = Literal["pictures", "values"]
-NO_PICTURES = (
-    "are not taken for pictures. They keep their values and their shape, only identical ones are copies, and "
-    "augment.shift does not apply."
-)
 _NEARLY_ALL = 0.95
 
 
@@ -42,6 +38,14 @@ def kind_and_scale(
     if may_be_pictures and (are_pixels or kind == "pictures" or _channels_were_bytes(others)):
         return True, scale if scale.kind == "pixels" or are_whole else _between(extremes)
     return False, scale if are_pixels and scale.is_usual else _between(extremes)
+
+
+def notice_of_no_pictures(shape: tuple[int, ...], key: str = "`kind`") -> str:
+    remedy = f" If they are pictures, set {key} to pictures." if has_the_shape_of_a_picture(shape) else ""
+    return (
+        f"These arrays of {'×'.join(map(str, shape))} are not taken for pictures. They keep their values and their "
+        f"shape, only identical ones are copies, and augment.shift does not apply.{remedy}"
+    )
 
 
 def measured_scale(images: Iterable[np.ndarray]) -> Scale:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from capsmodels.data.description import Description
-from capsmodels.data.kind import NO_PICTURES, are_signed, kind_and_scale
+from capsmodels.data.kind import are_signed, kind_and_scale, notice_of_no_pictures
 from capsmodels.data.layout import spread
 from capsmodels.errors import UserError
 from capsmodels.images.scale import (
@@ -54,7 +54,7 @@ def describe_array(source: Source, trained_on: np.ndarray, settings: DataSetting
     are_pictures, scale = kind_and_scale(sample, (values[row] for row in rows), kind, "data.kind")
     if not are_pictures:
         _refuse_settings_for_pictures(values, settings)
-        print(f"These arrays of {'×'.join(map(str, values.shape[1:]))} {NO_PICTURES}")
+        source.warnings.append(notice_of_no_pictures(values.shape[1:], "data.kind"))
     if (are_pictures and values.dtype == np.uint8) and (source.table is None or _reach_past_one(values, source.splits)):
         scale = BYTES
     else:

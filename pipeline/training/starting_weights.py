@@ -63,7 +63,7 @@ def load_starting_weights(model: capsmodels.Model, weights: StartingWeights, dat
 
 
 def refuse_seen_test_images(content: bytes, data: PreparedData, source: str) -> None:
-    """Weights that have seen a test image would be scored on it as if it were new."""
+    """Weights that have seen a test image, or its patient, would be scored on it as if it were new."""
     metadata, signatures = metadata_of(content), data.test.marks.signatures
     seen = np.any([were_seen(metadata, signatures, role) for role in ROLES], axis=0)
     # A published split may repeat a training image in its test split. That is no fault of these weights.
@@ -72,6 +72,12 @@ def refuse_seen_test_images(content: bytes, data: PreparedData, source: str) -> 
         raise UserError(
             f"{INIT_FROM}: {source} has already seen {count:,} of the {len(signatures):,} test images of {data.name}, "
             "so its test scores would be too high. Start from other weights, or use data that is new to these."
+        )
+    relatives = data.test.marks.relatives
+    if count := np.count_nonzero(np.any([were_seen(metadata, relatives, f"{role}_groups") for role in ROLES], axis=0)):
+        raise UserError(
+            f"{INIT_FROM}: {source} has already seen the groups of {count:,} test images of {data.name}, so its test "
+            "scores would be too high. Start from other weights. If only the groups' names are the same, rename them."
         )
 
 

@@ -66,7 +66,7 @@ def test_a_table_of_signals(tmp_path):
 def test_identical_rows_stay_in_one_split(read):
     data = read(np.concatenate([SERIES[:24], SERIES[:24], SERIES[24:26]]))
     trained, tested = ({row.tobytes() for row in split.images} for split in (data.train, data.test))
-    assert "48 images are copies" in data.warnings[0] and trained.isdisjoint(tested)
+    assert "48 images are copies" in data.warnings[1] and trained.isdisjoint(tested)
 
 
 def test_the_settings_settle_what_the_arrays_leave_open(read):

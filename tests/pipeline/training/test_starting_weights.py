@@ -1,5 +1,6 @@
 from dataclasses import replace
 
+import numpy as np
 import pytest
 import safetensors.torch
 import timm
@@ -13,10 +14,12 @@ from pipeline.study.preflight import check_buildable
 from pipeline.tasks import TaskSettings
 from pipeline.training import starting_weights
 from pipeline.training.building import build_trainer
+from pipeline.training.starting_weights import refuse_seen_test_images
 from tests.support.preparing import prepared
 from tests.support.project import make_project
 from tests.support.puppets import puppet_params
-from tests.support.trials import TINY_OPTIONS, bars, study_of
+from tests.support.related import view
+from tests.support.trials import TINY_OPTIONS, bars, study_of, trainer_on
 
 
 @pytest.fixture(autouse=True)
@@ -137,3 +140,15 @@ def test_a_worker_starts_from_the_drivers_file(tmp_path):
         assert "which are new: output.weight, output.bias." in " ".join(output.split())
     finally:
         project.close()
+
+
+def test_weights_that_have_seen_other_images_of_the_test_patients_are_refused(tmp_path):
+    def patients(name, first):
+        images = [view(n // 2, first + n) for n in range(40)]
+        np.savez(tmp_path / "a.npz", x=images, y=np.arange(40) // 2 % 2, patient=[f"{name}{n // 2}" for n in range(40)])
+        return prepared(tmp_path / f"{name}{first}", "npz", tmp_path / "a.npz")
+
+    weights = trainer_on(patients("A", 0)).best_model()
+    refuse_seen_test_images(weights, patients("B", 100), "first")
+    with pytest.raises(UserError, match=r"first has already seen the groups of \d test images"):
+        refuse_seen_test_images(weights, patients("A", 100), "first")
