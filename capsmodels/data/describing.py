@@ -30,34 +30,24 @@ class Readers(NamedTuple):
 def describe_training(
     train: Examples, val: Examples | None, model: Model | None, choices: Choices, backbone_side: int | None
 ) -> Readers:
-    """A `model` keeps its shape. It also keeps its scale if that is none of pixels, and its steps for raw pictures."""
+    """A `model` keeps its shape, and raw pictures go through the steps that it knows."""
     earlier, own = description_of(model).with_fit(choices.resize) if model else None, _transforms_of(train)
     steady = replace(train, items=own.steady, traced=own.steady) if own.steady else train
-    shape, fit = (earlier.shape, earlier.fit) if earlier else _shape_and_fit(steady, choices, backbone_side)
+    shape = earlier.shape if earlier else _shape_of(steady, choices, backbone_side)
     model_shape = model.input_shape if model else shape
     shown = _for_new_pictures(own, val, model_shape)
-    are_bytes = any(image.dtype == np.uint8 for image in steady.sample)
-    need_steps = bool(earlier and earlier.steps and are_bytes and steady.are_untouched)
-
-    kind = earlier.scale.kind if earlier and earlier.scale else None
-    is_checked = own.steps is not None or (shown.steps is not None and shown.normalised == own.normalised)
-    if own.normalised and is_checked and choices.kind != "values":
-        found = _described(shape, True, own.normalised, steady)
-    elif earlier and (kind == "normalised" or (kind == "measured" and not are_bytes)):
-        found = replace(earlier, in_bytes=False)
+    found = _by_its_scale(steady, shape, own, shown, earlier, choices.kind)
+    if need_steps := bool(earlier and earlier.steps and _are_bytes(steady) and steady.are_untouched):
+        assert earlier
+        steps, fit = earlier.steps, earlier.fit
     else:
-        found = _by_its_values(steady, shape, choices.kind or _kind_under(steady))
-    steps = earlier.steps if earlier and need_steps else shown.steps if found.are_pictures else ()
-    description = replace(found, layout=train.layout, as_stored=shown.as_stored, steps=steps, fit=choices.resize or fit)
-    sizes = shape[1:], model_shape[1:]
-    if train.is_array and not (description.fit or need_steps) and train.items.shape[2:] not in sizes:
-        both = "{}×{}, and the model takes {}×{}".format(*train.items.shape[2:], *model_shape[1:])
-        raise UserError(f"train: its images are {both}. Create the model for their size, or set `resize`.")
+        steps, fit = shown.steps if found.are_pictures else (), _fit_of(steady, model_shape, earlier, choices)
+    description = replace(found, layout=train.layout, as_stored=shown.as_stored, steps=steps, fit=fit)
 
     # A picture of other proportions may lie outside the sample. The survey notes whether any was padded.
-    padding = description if need_steps else replace(description, fit=description.fit or "pad", steps=())
+    padding = description if need_steps else replace(description, fit=fit or "pad", steps=())
     scale = found.scale or BYTES
-    are_flags = scale == FRACTIONS and are_bytes and all(image.max() <= 1 for image in steady.sample)
+    are_flags = scale == FRACTIONS and _are_bytes(steady) and all(image.max() <= 1 for image in steady.sample)
     of_bytes = scale if are_flags or min(shape[1:]) == 1 else BYTES
     reader, steady_reader = (
         Reader(replace(each, as_stored=shown.as_stored), padding, model_shape, of_bytes, scale, need_steps)
@@ -65,6 +55,10 @@ def describe_training(
     )
     val_reader = _val_reader(val, steady, description, model_shape) if val else None
     return Readers(description, reader, steady_reader, val_reader, own)
+
+
+def _are_bytes(examples: Examples) -> bool:
+    return any(image.dtype == np.uint8 for image in examples.sample)
 
 
 def _for_new_pictures(own: Transforms, val: Examples | None, shape: Shape) -> Transforms:
@@ -84,17 +78,38 @@ def _transforms_of(examples: Examples) -> Transforms:
     return read_transforms(examples.traced, examples.rows, examples.axes, examples.role)
 
 
-def _shape_and_fit(train: Examples, choices: Choices, backbone_side: int | None) -> tuple[Shape, Fit | None]:
+def _shape_of(train: Examples, choices: Choices, backbone_side: int | None) -> Shape:
     channels, sizes = max(map(len, train.sample)), [image.shape[1:] for image in train.sample]
     if len(set(sizes)) == 1:
-        return (channels, sizes[0][0], sizes[0][1]), None
+        return channels, sizes[0][0], sizes[0][1]
     if channels not in (1, 3) or choices.kind == "values" or all(min(size) == 1 for size in sizes):
         raise UserError("train: its arrays differ in size, and only pictures are resized. Give them all one shape.")
-    height, width = sensible_size(sizes, backbone_side)
-    print(
-        f"The images differ in size, so each is brought to {height}×{width}, with resize={choices.resize or 'pad'!r}."
-    )
-    return (channels, height, width), "pad"
+    return channels, *sensible_size(sizes, backbone_side)
+
+
+def _fit_of(train: Examples, shape: Shape, earlier: Description | None, choices: Choices) -> Fit | None:
+    """None for pictures that all have the model's size, since nothing says how they came by it."""
+    if not (others := {image.shape[1:] for image in train.sample} - {shape[1:]}):
+        return choices.resize
+    known, size = earlier.fit if earlier else choices.resize, "{}×{}".format(*shape[1:])
+    if train.is_array and not known:
+        both = "{}×{}, and the model takes {}".format(*min(others), size)
+        raise UserError(f"train: its images are {both}. Create the model for their size, or set `resize`.")
+    print(f"Images of other sizes are brought to {size}, with resize={known or 'pad'!r}.")
+    return known or "pad"
+
+
+def _by_its_scale(
+    train: Examples, shape: Shape, own: Transforms, shown: Transforms, earlier: Description | None, kind: Kind | None
+) -> Description:
+    """From a `Normalize` that has been checked, or else a model's own scale that is none of pixels, or the values."""
+    is_checked = own.steps is not None or (shown.steps is not None and shown.normalised == own.normalised)
+    if own.normalised and is_checked and kind != "values":
+        return _described(shape, True, own.normalised, train)
+    known = earlier.scale.kind if earlier and earlier.scale else None
+    if earlier and (known == "normalised" or (known == "measured" and not _are_bytes(train))):
+        return replace(earlier, in_bytes=False)
+    return _by_its_values(train, shape, kind or _kind_under(train))
 
 
 def _kind_under(train: Examples) -> Kind | None:

@@ -10,7 +10,7 @@ from pydantic import ConfigDict, PositiveInt, TypeAdapter, with_config
 
 from capsmodels.data.layout import Axes, Layout, has_the_shape_of_a_picture
 from capsmodels.errors import UserError
-from capsmodels.images.preparation import Fit, Shape, Step, as_bytes, resized, size_within
+from capsmodels.images.preparation import Fit, Shape, Step, as_bytes, have_equal_proportions, resized
 from capsmodels.images.scale import (
     BYTES,
     FRACTIONS,
@@ -91,7 +91,7 @@ class Description:
         size = (height, width)
         if picture.size[::-1] != size:
             size = min(height, self.shape[1]), min(width, self.shape[2])
-        if not self.fit and size_within(picture, *size)[::-1] != size:
+        if not self.fit and not have_equal_proportions(picture.size[::-1], size):
             raise UserError(
                 f"{name} is {picture.height}×{picture.width}, and the model takes {size[0]}×{size[1]}. It has no "
                 "record of how other proportions were resized, so set `resize` to pad, crop or stretch as in training."

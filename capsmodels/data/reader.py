@@ -118,12 +118,11 @@ class Reader:
             raise UserError(f"{role}: an image is {found}, and the model takes {wanted}. Convert it, or set `layout`.")
         if reason := scale.why_not_for(image):
             raise UserError(f"{role}: an image cannot be resized, as {reason}. Scale it as in training.")
-        if image.dtype == np.uint8 and not self.need_steps:
-            description = replace(description, steps=())
-        return (
-            torch.from_numpy(description.prepare(as_picture(scale.to_bytes(image)), self.shape, f"{role}: an image"))
-            / 255
-        )
+        # Floats are what an unknown transform gave, if its output had to be resized in training too.
+        are_outputs = not self.need_steps if image.dtype == np.uint8 else description.steps is None and description.fit
+        description = replace(description, steps=()) if are_outputs else description
+        picture = as_picture(scale.to_bytes(image))
+        return torch.from_numpy(description.prepare(picture, self.shape, f"{role}: an image")) / 255
 
     def _refuse_what_is_not_finite(self, images: Images, start: int) -> None:
         def is_finite(values: np.ndarray) -> bool:

@@ -127,8 +127,8 @@ def _class_names(model: Model | None, labels: Labels) -> list[str]:
         return model.class_names
     names = classes_of(labels, "train")
     if model and len(names) != model.num_classes:
-        if labels.names and len(labels.names) == model.num_classes:  # The model vouches for the whole list.
-            return labels.names
+        if labels.names and len(labels.names) == model.num_classes:  # The names were not taken.
+            return model.class_names
         counts = f"it has {len(names)} classes, and the model {model.num_classes}"
         raise UserError(f"train: {counts}. Create the model with num_classes={len(names)}.")
     return names

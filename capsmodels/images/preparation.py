@@ -49,15 +49,19 @@ def resized(picture: Image.Image, height: int, width: int, fit: Fit) -> Image.Im
     if fit == "crop":
         return ImageOps.fit(picture, size, _RESAMPLING)
     # ImageOps.pad rounds the short side of a thin strip to nothing.
-    own, canvas = size_within(picture, height, width), Image.new("RGB", size)
+    own, canvas = _size_within(picture.size, size), Image.new("RGB", size)
     canvas.paste(picture.resize(own, _RESAMPLING), ((width - own[0]) // 2, (height - own[1]) // 2))
     return canvas
 
 
-def size_within(picture: Image.Image, height: int, width: int) -> tuple[int, int]:
-    """The largest (width, height) that has the picture's proportions and fits."""
-    zoom = min(width / picture.width, height / picture.height)
-    return max(1, round(picture.width * zoom)), max(1, round(picture.height * zoom))
+def have_equal_proportions(size: tuple[int, ...], wanted: tuple[int, ...]) -> bool:
+    """Then it makes no difference whether a picture is padded, cropped or stretched."""
+    return _size_within(size, wanted) == wanted
+
+
+def _size_within(size: tuple[int, ...], bounds: tuple[int, ...]) -> tuple[int, int]:
+    zoom = min(bounds[0] / size[0], bounds[1] / size[1])
+    return max(1, round(size[0] * zoom)), max(1, round(size[1] * zoom))
 
 
 def sensible_size(sizes: Sequence[tuple[int, ...]], backbone_side: int | None = None) -> tuple[int, int]:

@@ -119,7 +119,7 @@ def _write(
     """The manifest goes first and comes back last, so a folder that has one is whole."""
     for stale in (MANIFEST, FILE_LIST, SKIPPED_LIST):
         (folder / stale).unlink(missing_ok=True)
-    description = _completed(staged, folds, settings)
+    description = _completed(staged, source, folds, settings)
     stored = parts = folds[0]
     if settings.folds:  # Every image is stored once, as the test split, and the folds name its rows.
         parts = {f"fold {number}": fold["test"] for number, fold in enumerate(folds, start=1)}
@@ -159,7 +159,7 @@ def _write(
     write_atomically(folder / MANIFEST, json.dumps(manifest, indent=1).encode())
 
 
-def _completed(staged: Staged, folds: list[Members], settings: DataSettings) -> Description:
+def _completed(staged: Staged, source: Source, folds: list[Members], settings: DataSettings) -> Description:
     """With what only the splits can say: whether pictures have colour, and how far other values reach in training."""
     description, scale = staged.description, staged.description.scale or BYTES
     if not description.are_pictures:
@@ -172,7 +172,10 @@ def _completed(staged: Staged, folds: list[Members], settings: DataSettings) -> 
         raise UserError(
             "data.channels: these images were normalised by channel, so they cannot be made grey. Remove it."
         )
-    return dataclasses.replace(description, shape=(channels, *description.shape[1:]))
+    # The user may have stretched pictures that all have one shape. New ones are then not padded unasked.
+    is_standard = not (source.has_files or source.table or settings.is_plugin)
+    fit = settings.fit if staged.needs_fit or is_standard or "fit" in settings.model_fields_set else None
+    return dataclasses.replace(description, shape=(channels, *description.shape[1:]), fit=fit)
 
 
 def _batches(staged: Staged, indices: np.ndarray, description: Description) -> Iterator[np.ndarray]:
@@ -232,18 +235,20 @@ def _summarise(
                 of_each.append(moments(_for_a_model(batch, description)))
                 highest = max(highest, float(batch.max()))
         digests[split] = digest.hexdigest()
-    training_hash = _hash(source.class_names, _as_hashed(description), digests["train"], digests["val"])
+    training_hash = _hash(
+        source.class_names, _as_hashed(description, staged.description.fit), digests["train"], digests["val"]
+    )
     hashes = {"hash": _hash(training_hash, digests["test"]), "training_hash": training_hash}
     mean, std = normalisation(np.concatenate(of_each), description.are_pictures)
     return {**hashes, "mean": mean, "std": std}, highest
 
 
-def _as_hashed(description: Description) -> dict[str, object]:
+def _as_hashed(description: Description, fit: str | None) -> dict[str, object]:
     """Every stored trial's key rests on this form. What it leaves out shows in the pixels, or moves no weight."""
     scale = description.scale or BYTES
     if scale.kind != "pixels" or not description.are_pictures:
         return dataclasses.asdict(scale)
-    fields = dict(zip(("channels", "height", "width"), description.shape, strict=True)) | {"fit": description.fit}
+    fields = dict(zip(("channels", "height", "width"), description.shape, strict=True)) | {"fit": fit}
     hashed: dict[str, object] = {
         "format_version": 1,
         **fields,

@@ -11,7 +11,7 @@ from capsmodels.data import fingerprints
 from capsmodels.data.description import Description
 from capsmodels.data.fingerprints import Fingerprints
 from capsmodels.images.parallel import decode_all
-from capsmodels.images.preparation import LARGEST_SIDE, as_picture, sensible_size
+from capsmodels.images.preparation import LARGEST_SIDE, as_picture, have_equal_proportions, sensible_size
 from capsmodels.images.reading import read_extent, read_image
 from capsmodels.images.scale import BYTES, FRACTIONS, SIXTEEN_BITS, BadImage, Extent, Scale
 from capsmodels.images.thumbnails import SIDE, hashed
@@ -29,6 +29,7 @@ class Decoded(NamedTuple):
     pixels: np.ndarray
     lot: int
     fingerprints: Fingerprints
+    size: tuple[int, ...]  # its own (height, width)
 
 
 @dataclass
@@ -40,6 +41,7 @@ class Staged:
     readable: np.ndarray
     coloured: np.ndarray
     bad_files: list[str]
+    needs_fit: bool = False  # Whether any picture has other proportions than the prepared ones.
 
     @property
     def dtype(self) -> np.dtype:
@@ -78,14 +80,16 @@ def stage(
     def from_file(path: str) -> Decoded:
         image = read_image(path, *scales)
         found = fingerprints.of_pictures(np.asarray(image.convert("L"))[None, None])
-        return Decoded(description.prepare(image), lot(image.tobytes(), image.size), found)
+        return Decoded(description.prepare(image), lot(image.tobytes(), image.size), found, image.size[::-1])
 
     def from_array(images: np.ndarray) -> Iterator[Decoded]:
         for part in _in_parts(images, images.shape[1:]):
             found = (fingerprints.of_pictures if description.are_pictures else fingerprints.of_values)(part)
             for row, pixels in enumerate(part):
                 prepared = pixels if pixels.shape == description.shape else description.prepare(as_picture(pixels))
-                yield Decoded(prepared, lot(pixels.tobytes(), pixels.shape), found.take(slice(row, row + 1)))
+                yield Decoded(
+                    prepared, lot(pixels.tobytes(), pixels.shape), found.take(slice(row, row + 1)), pixels.shape[1:]
+                )
 
     blank = Fingerprints(np.zeros(count, np.uint64), np.zeros((count, SIDE, SIDE), np.uint8), np.zeros(count, np.int32))
     staged = Staged(
@@ -100,6 +104,7 @@ def stage(
             staged.lots[index], staged.readable[index] = result.lot, True
             for whole, (own,) in zip(staged.fingerprints, result.fingerprints, strict=True):
                 whole[index] = own
+            staged.needs_fit |= not have_equal_proportions(result.size, description.shape[1:])
             staged.coloured[index] = len(result.pixels) == 3 and (result.pixels != result.pixels[0]).any()
             scratch.write(result.pixels.astype(staged.dtype, copy=False).tobytes())
     return staged

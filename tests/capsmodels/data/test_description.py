@@ -215,3 +215,13 @@ def test_a_model_of_normalised_pictures_knows_wide_bytes_and_refuses_other_value
     assert np.array_equal(scores_of(model, pixels.astype(int)), scores_of(model, pixels))
     with pytest.raises(UserError, match="trained on values from -1 to 1, but these run from"):
         scores_of(model, pixels - 100.5)
+
+
+@pytest.mark.parametrize("transform", [None, lambda image: 1 - v1.ToTensor()(image)], ids=["raw", "transformed"])
+def test_a_model_that_is_passed_takes_training_and_validation_pictures_of_many_sizes(transform, root):
+    data, model = ImageFolder(root, transform), capsmodels.create_model("cnn", (3, 20, 20), 2, **TINY_CNN)
+    result = quick_fit(Subset(data, range(3, 21)), val := Subset(data, [0, 1, 22, 23]), model=model)
+    losses = -np.log(scores_of(model, val)[range(4), [0, 0, 1, 1]])
+    assert description_of(model).fit == "pad" and losses.mean() == pytest.approx(result.history[0]["val_loss"])
+    quick_fit(([picture(n, (20, 20)) for n in range(40)], LABELS), model=model)
+    assert description_of(model).fit is None

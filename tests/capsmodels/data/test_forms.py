@@ -146,7 +146,7 @@ def test_an_image_folder_is_sized_split_by_patient_and_matched_by_name(tmp_path,
         )
     data = datasets.ImageFolder(tmp_path / "train")
     model = quick_fit(data).model
-    assert "differ in size" in (output := capsys.readouterr().out) and "3 whole groups" in output
+    assert "Images of other sizes are brought to" in (output := capsys.readouterr().out) and "3 whole groups" in output
     signatures = signatures_of(image.convert("L") for image, _ in data)
     validated = were_seen(model.metadata, signatures, "val").reshape(30, 3)
     assert validated.any() and (validated == validated[:, :1]).all()

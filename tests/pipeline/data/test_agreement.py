@@ -102,7 +102,7 @@ def test_every_interface_reads_an_input_as_training_did(drawn):
 
         assert_scores_as_in_training(result.model, result.history, *val)
         assert_scores_as_in_training(trial, trainer.history, *val)
-        for name in ("shape", "are_pictures", "layout", "scale", "is_signed"):
+        for name in ("shape", "are_pictures", "layout", "scale", "is_signed", "fit"):
             assert getattr(own, name) == getattr(data.description, name)
         assert result.model.class_names == data.class_names
         assert torch.allclose(result.model.input_mean, trial.input_mean, atol=0.5 / 255)

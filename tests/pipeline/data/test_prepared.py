@@ -91,3 +91,11 @@ def test_each_image_keeps_its_file_group_and_columns(tmp_path):
             assert np.array_equal(np.asarray(Image.open(file)).transpose(2, 0, 1), split.images[row])
             assert rows[file] == ["ab"[split.labels[row]], *(cells[row] for cells in details.columns.values())]
             assert f"P{details.groups[row]}" == details.columns["Patient"][row]
+
+
+def test_a_model_is_told_how_to_resize_only_if_the_data_or_the_settings_say_it(tmp_path):
+    write_classes(tmp_path / "in", {"a": 4, "b": 4})
+    unsaid, said = (prepared(tmp_path / "out", "folder", tmp_path / "in", **own) for own in ({}, {"fit": "pad"}))
+    assert (unsaid.description.fit, said.description.fit, unsaid.hash) == (None, "pad", said.hash)
+    write_classes(tmp_path / "in", {"c": 4}, first_seed=8, size=(32, 20))
+    assert prepared(tmp_path / "out", "folder", tmp_path / "in").description.fit == "pad"
