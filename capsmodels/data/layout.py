@@ -97,6 +97,8 @@ class Axes:
 
     def is_one_image(self, shape: tuple[int, ...]) -> bool:
         """Whether an array of this shape is one image, and no batch."""
+        if len(shape) == 1:
+            return shape != (0,)
         if self.given:
             return len(shape) == len(self.given) - 1 and not (len(shape) == 2 and self._are_rows(shape))
         for is_one, whole in ((False, shape), (True, (1, *shape))):
