@@ -19,7 +19,7 @@ from capsmodels.prediction import Warn, classify, inputs_of
 from capsmodels.seen_images import Marks, hashed_names
 from capsmodels.splitting.file_names import possible_groups
 from capsmodels.splitting.groups import subfolder_columns
-from capsmodels.splitting.leaks import Grouping, variant_names
+from capsmodels.splitting.leaks import Grouping, names_of_relatives
 
 
 class Scored(NamedTuple):
@@ -54,9 +54,8 @@ def marks_of(
     group_setting: str | None,
 ) -> Marks:
     """A few test images do not show which part of their paths is the group, so unless that is said, any may be."""
-    (files, folders), names = paths, [grouping.cells] if grouping else []
-    if any(files):
-        names.append(variant_names(files, classes))
+    files, folders = paths
+    names = names_of_relatives(grouping, files, classes)
     if any(files) and group_setting is None and not (grouping and not grouping.is_guess):
         names += [*subfolder_columns(folders).values(), *zip_longest(*map(possible_groups, files), fillvalue="")]
-    return Marks(np.hstack([survey.signatures for survey in surveys]), hashed_names(names, len(classes)))
+    return Marks(np.hstack([survey.signatures for survey in surveys]), hashed_names(names))

@@ -34,11 +34,11 @@ class Marks(NamedTuple):
         return Marks(self.signatures[rows], self.relatives[rows])
 
 
-def hashed_names(columns: Sequence[Sequence[str]], count: int) -> np.ndarray:
-    """`Marks.relatives`, from columns of `count` names each."""
+def hashed_names(columns: Sequence[Sequence[str]]) -> np.ndarray:
+    """`Marks.relatives`, from columns with a name for each image."""
     hashes = {name: hashed(plain_value(name).encode(errors="replace")) for column in columns for name in set(column)}
     found = [[hashes[name] if name else BLANK for name in column] for column in columns]
-    return np.array(found, np.uint64).reshape(len(columns), count).T
+    return np.array(found, np.uint64).T
 
 
 def with_seen_images(starting_from: Metadata, train: Marks, val: Marks, is_whole: bool = True) -> Metadata:

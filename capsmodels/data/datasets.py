@@ -1,12 +1,12 @@
 """Where each item of a torch `Dataset` comes from: its picture before any transform, its class and its file.
 
-Wrappers may reorder, join and renumber data sets in any way, so their code is run and not read. Items are fetched
-through shallow copies, whose inner data sets and transforms note what passes through them.
+Wrappers may reorder, join and renumber data sets in any way, so their code is run and not read. While an item is
+fetched, stand-ins take the places of the inner data sets and the transforms, and note what passes through them.
 """
 
-import copy
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -16,10 +16,12 @@ import numpy as np
 from torch.utils.data import Dataset
 
 from capsmodels.data.labels import Labels, class_numbers, one_a_row
+from capsmodels.data.layout import spread
 from capsmodels.errors import UserError
 from capsmodels.names import clean_name
 
 IMAGE_KEYS = ("pixel_values", "image", "img")  # The first is made from one of the others, which may stay beside it.
+_COMPARED_ROWS = 32
 _LABEL_KEYS = ("labels", "target", "y")
 
 
@@ -51,17 +53,31 @@ def _keys(item: Mapping[str, Any]) -> str:
 
 
 def class_names_of(dataset: Any) -> list[str] | None:
-    """Where torchvision, Hugging Face and MedMNIST keep them."""
+    """Where torchvision, Hugging Face, MedMNIST and most people keep them."""
     features, info = getattr(dataset, "features", None), getattr(dataset, "info", None)
     if isinstance(features, Mapping) and len(keys := _label_keys(features)) == 1:
-        names = getattr(features[keys[0]], "names", None)
-    elif isinstance(info, dict) and isinstance(info.get("label"), dict):
-        names = list(info["label"].values())
-    else:
-        names = next((getattr(dataset, key) for key in ("classes", "class_names") if hasattr(dataset, key)), None)
-    if names is None and isinstance(numbers := getattr(dataset, "class_to_idx", None), dict):
-        names = sorted(numbers, key=numbers.__getitem__)
-    return list(map(str, names)) if isinstance(names, list | tuple | np.ndarray) and len(names) else None
+        return _as_names(getattr(features[keys[0]], "names", None))
+    if isinstance(info, dict) and isinstance(info.get("label"), dict):
+        return _as_names(list(info["label"].values()))
+    listed, other, numbered = (
+        _as_names(getattr(dataset, key, None)) for key in ("classes", "class_names", "class_to_idx")
+    )
+    listed = listed or other
+    return numbered if numbered and set(listed or numbered) == set(numbered) else listed
+
+
+def _as_names(given: Any) -> list[str] | None:
+    """In the order of their numbers. Numbers are no names, and nor is a column with one entry an image."""
+    if isinstance(given, Mapping):
+        pairs = [(key, value) if isinstance(value, str) else (value, key) for key, value in given.items()]
+        by_number = {str(number): name for number, name in pairs}
+        given = [by_number.get(str(number)) for number in range(len(pairs))]
+    if isinstance(given, str) or not (hasattr(given, "__getitem__") and hasattr(given, "__len__")):
+        return None
+    names = list(given)
+    if not names or not all(isinstance(name, str | tuple) for name in names) or 2 * len(set(names)) <= len(names):
+        return None
+    return list(map(str, names))
 
 
 @dataclass
@@ -70,19 +86,19 @@ class Origin:
 
     picture: Any = None  # as it was before the first transform
     transforms: list[Any] = field(default_factory=list)
-    source: "_Source | None" = None  # the innermost data set
-    label: int | None = None  # the position of its class among that data set's names
+    source: "_Layer | None" = None  # the data set whose names hold for it
+    label: int | None = None  # the position of its class among those
     file: str | None = None
     subfolder: str = ""  # below its class's folder
-    reads: int = 0
+    reads: set[tuple[int, int]] = field(default_factory=set)  # which rows of which innermost data sets it was made from
 
 
 class Traced:
     """`traced[row]` is the data set's item. `replace` may put another transform in the place of each."""
 
     def __init__(self, dataset: Any, replace: Callable[[Any], Any] = lambda transform: transform) -> None:
-        self.dataset, self.origin, self._replace = dataset, Origin(), replace
-        self._watched = self._watch(dataset, ())
+        self.dataset, self.origin, self.replace = dataset, Origin(), replace
+        self._outermost = _Layer(dataset, self, ())
 
     def __len__(self) -> int:
         return len(self.dataset)
@@ -92,25 +108,17 @@ class Traced:
 
     def with_origin(self, row: int) -> tuple[Any, Origin]:
         self.origin = Origin()
-        item = self._watched[row]
-        return item, self.origin if self.origin.reads <= 1 else Origin(transforms=self.origin.transforms)
+        item = self._outermost[row]
+        origin = self.origin if len(self.origin.reads) <= 1 else Origin(transforms=self.origin.transforms)
+        origin.reads = set()
+        return item, origin
 
-    def _watch(self, dataset: Any, outer: tuple[int, ...]) -> Any:
-        def is_inner(value: Any) -> bool:
-            return _is_a_data_set(value) and id(value) not in (*outer, id(dataset))
-
-        inner, transforms = dict[str, Any](), {}
-        for key, value in getattr(dataset, "__dict__", {}).items():
-            if is_inner(value):
-                inner[key] = self._watch(value, (*outer, id(dataset)))
-            elif isinstance(value, list | tuple) and value and all(map(is_inner, value)):
-                inner[key] = [self._watch(each, (*outer, id(dataset))) for each in value]
-            elif _is_a_transform(key, value):
-                transforms[key] = _Transform(value, self._replace(value), self)
-        if inner or transforms:
-            dataset = copy.copy(dataset)
-            vars(dataset).update(inner | transforms)
-        return dataset if inner else _Source(dataset, self)
+    @cached_property
+    def listed_names(self) -> list[str] | None:
+        """Those that it lists, or else the only ones that it wraps, for labels that cannot be followed inside."""
+        inner = {tuple(names) for names in self._outermost._inner_names()}
+        own = self._outermost._names or (list(inner.pop()) if len(inner) == 1 else None)
+        return None if getattr(self.dataset, "target_transform", None) else own
 
 
 def _is_a_data_set(value: Any) -> bool:
@@ -123,7 +131,7 @@ def _is_a_transform(key: str, value: Any) -> bool:
 
 
 class _StandIn:
-    """All else that is asked of it goes to the object that it stands for."""
+    """It passes for the object that it stands for, so its own attributes all start with an underscore."""
 
     def __init__(self, original: Any, traced: Traced) -> None:
         self._original, self._traced = original, traced
@@ -131,56 +139,111 @@ class _StandIn:
     def __getattr__(self, name: str) -> Any:
         return getattr(self._original, name)
 
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return type(self._original)
+
 
 class _Transform(_StandIn):
-    def __init__(self, original: Any, replacement: Any, traced: Traced) -> None:
+    def __init__(self, original: Any, traced: Traced) -> None:
         super().__init__(original, traced)
-        self._replacement = replacement
+        self._replacement = traced.replace(original)
 
     def __call__(self, *given: Any, **named: Any) -> Any:
         origin = self._traced.origin
         if origin.picture is None:
-            origin.picture = given[0] if given else named.get("image")
+            origin.picture = _picture_in(given[0] if given else named)
         origin.transforms.append(self._replacement)
         return self._replacement(*given, **named)
 
 
-class _Source(_StandIn):
-    """A data set that wraps no other."""
+def _picture_in(item: Any) -> Any:
+    if isinstance(item, Mapping):
+        return next((item[key] for key in reversed(IMAGE_KEYS) if key in item), None)
+    return image_of(item, "")
+
+
+class _Layer(_StandIn):
+    """One data set, which may wrap others."""
+
+    def __init__(self, original: Any, traced: Traced, outer: tuple[int, ...]) -> None:
+        super().__init__(original, traced)
+        self._inner, self._stand_ins, within = list[_Layer](), dict[str, Any](), (*outer, id(original))
+
+        def is_inner(value: Any) -> bool:
+            return _is_a_data_set(value) and id(value) not in within
+
+        for key, value in getattr(original, "__dict__", {}).items():
+            is_list = isinstance(value, list | tuple) and bool(value) and all(map(is_inner, value))
+            if is_list or is_inner(value):
+                self._inner += (layers := [_Layer(each, traced, within) for each in (value if is_list else [value])])
+                self._stand_ins[key] = layers if is_list else layers[0]
+            elif _is_a_transform(key, value):
+                self._stand_ins[key] = _Transform(value, traced)
+            elif isinstance(value, dict) and value and all(_is_a_transform(key, each) for each in value.values()):
+                self._stand_ins[key] = {name: _Transform(each, traced) for name, each in value.items()}
 
     def __len__(self) -> int:
         return len(self._original)
 
     def __getitem__(self, index: Any) -> Any:
-        item, origin = self._original[index], self._traced.origin
-        origin.reads += 1
-        if origin.picture is None and isinstance(item, Mapping):
-            origin.picture = next((item[key] for key in reversed(IMAGE_KEYS) if key in item), None)
-        elif origin.picture is None:
-            origin.picture = image_of(item, "")
-        if hasattr(index, "__index__"):
-            origin.source = self
-            self._note(origin, int(index), item)
+        item, origin = self._fetch(index), self._traced.origin
+        if not hasattr(index, "__index__"):  # A column, or a slice.
+            return item
+        row = int(index)
+        if not self._inner:
+            origin.reads.add((id(self._original), row))
+            origin.picture = _picture_in(item) if origin.picture is None else origin.picture
+        elif not origin.reads and self._is_row_for_row:  # It has kept the item, or has read the file itself.
+            self._inner[0][row]
+        if not self._inner or self._has_new_names:
+            self._note(origin, row, item)
         return item
 
+    def _fetch(self, index: Any) -> Any:
+        attributes = vars(self._original) if self._stand_ins else {}
+        own = {key: attributes[key] for key in self._stand_ins}
+        attributes.update(self._stand_ins)
+        try:
+            return self._original[index]
+        finally:
+            attributes.update(own)
+
     def _note(self, origin: Origin, row: int, item: Any) -> None:
-        dataset, folder = self._original, None
+        dataset, folder, label = self._original, None, None
         if self._is_a_folder:
             origin.file = os.fspath(dataset.samples[row][0])
             folder, *below = Path(os.path.relpath(origin.file, dataset.root)).parts
             origin.subfolder = "/".join(below[:-1])
         if folder in self._numbers:  # The folder stays right whatever has been done to the labels.
-            origin.label = self._numbers[folder]
+            label = self._numbers[folder]
         elif self._targets is not None:
-            origin.label = int(self._targets[row])
+            label = int(self._targets[row])
         elif self._names and not getattr(dataset, "target_transform", None):
-            origin.label = _as_a_number(item)
-        if origin.label not in range(len(self._names or ())):
-            origin.label = None
+            label = _as_a_number(item)
+        origin.source, origin.label = self, label if label in range(len(self._names or ())) else None
+
+    def _inner_names(self) -> Iterator[list[str]]:
+        for layer in self._inner:
+            yield from [layer._names] if layer._names else layer._inner_names()
 
     @cached_property
     def _names(self) -> list[str] | None:
         return class_names_of(self._original)
+
+    @cached_property
+    def _has_new_names(self) -> bool:
+        """A wrapper's copy of the names within may be out of date."""
+        return not set(self._names or ()) <= {name for names in self._inner_names() for name in names}
+
+    @cached_property
+    def _is_row_for_row(self) -> bool:
+        """Whether it wraps one data set, and has that one's labels in their order."""
+        if len(self._inner) > 1 or not hasattr(self._inner[0]._original, "__len__") or len(self._inner[0]) != len(self):
+            return False
+        both, rows = (self._original, self._inner[0]._original), spread(len(self), _COMPARED_ROWS).tolist()
+        ours, theirs = ([_as_a_number(dataset[row]) for row in rows] for dataset in both)
+        return ours == theirs and None not in ours
 
     @cached_property
     def _numbers(self) -> dict[str | None, int]:
@@ -189,13 +252,14 @@ class _Source(_StandIn):
     @cached_property
     def _is_a_folder(self) -> bool:
         has_all = all(hasattr(self._original, name) for name in ("samples", "root", "class_to_idx"))
-        return has_all and len(self._original.samples) == len(self)
+        return not self._inner and has_all and len(self._original.samples) == len(self)
 
     @cached_property
     def _targets(self) -> np.ndarray | None:
-        targets = getattr(self._original, "targets", None)
-        found = np.asarray(targets) if hasattr(targets, "__len__") and not self._is_a_folder else np.zeros(0)
-        return found if found.shape == (len(self),) and found.dtype.kind in "iu" else None
+        with suppress(TypeError, ValueError):  # The name is also used for boxes and captions.
+            found = np.asarray(None if self._inner or self._is_a_folder else getattr(self._original, "targets", None))
+            return found if found.shape == (len(self),) and found.dtype.kind in "iu" else None
+        return None
 
     @cached_property
     def _occurring(self) -> int:
@@ -212,8 +276,8 @@ def _as_a_number(item: Any) -> int | None:
     return label if isinstance(label, int) else None
 
 
-def named_labels(values: np.ndarray, origins: Sequence[Origin], dataset: Any, role: str) -> Labels:
-    """The labels that a data set gave, with the names that its innermost data sets have for those images."""
+def named_labels(values: np.ndarray, origins: Sequence[Origin], listed: list[str] | None, role: str) -> Labels:
+    """The labels that a data set gave, with the names that the data sets within it have for those images."""
     if values.dtype.kind == "U":
         return Labels(values)
     traced = [
@@ -223,9 +287,8 @@ def named_labels(values: np.ndarray, origins: Sequence[Origin], dataset: Any, ro
     ]
     sources = list({id(source): source for _, source, _ in traced}.values())
     name_of = {row: clean_name((source._names or [])[label]) for row, source, label in traced}
-    own = None if getattr(dataset, "target_transform", None) else class_names_of(dataset)
-    if not traced or not set(own or ()) <= {name for source in sources for name in source._names or ()}:
-        return Labels(values, own, len(own or ()) if traced else 0)
+    if not traced:
+        return Labels(values, listed)
     are_unchanged = all(values[row] == label for row, _, label in traced)
     if are_unchanged and all(source._names == sources[0]._names for source in sources):
         names = sources[0]._names or []
@@ -240,7 +303,7 @@ def named_labels(values: np.ndarray, origins: Sequence[Origin], dataset: Any, ro
             return Labels(values, [by_number[number] for number in range(len(pairs))], len(pairs))
         return Labels(np.array([by_number[number] for number in values.tolist()]))
     if not are_unchanged:  # Its classes were merged, or its labels replaced.
-        return Labels(values, own if len(own or ()) == values.max() + 1 else None)
+        return Labels(values, listed if len(listed or ()) == values.max() + 1 else None)
     if len(traced) < len(values):
         raise UserError(
             f"{role}: it joins data sets that number their classes differently with one whose classes have no names. "

@@ -39,10 +39,11 @@ def describe_training(
     found = _by_its_scale(steady, shape, own, shown, earlier, choices.kind)
     if need_steps := bool(earlier and earlier.steps and _are_bytes(steady) and steady.are_untouched):
         assert earlier
-        steps, fit = earlier.steps, earlier.fit
+        steps, size, fit = earlier.steps, earlier.source_size, earlier.fit
     else:
-        steps, fit = shown.steps if found.are_pictures else (), _fit_of(steady, model_shape, earlier, choices)
-    description = replace(found, layout=train.layout, as_stored=shown.as_stored, steps=steps, fit=fit)
+        steps, size = shown.steps if found.are_pictures else (), shown.source_size
+        fit = _fit_of(steady, model_shape, earlier, choices)
+    description = replace(found, layout=train.layout, as_stored=shown.as_stored, steps=steps, source_size=size, fit=fit)
 
     # A picture of other proportions may lie outside the sample. The survey notes whether any was padded.
     padding = description if need_steps else replace(description, fit=fit or "pad", steps=())

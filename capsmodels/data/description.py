@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Annotated, Any, Self
 
 import numpy as np
 from PIL import Image
-from pydantic import ConfigDict, PositiveInt, TypeAdapter, with_config
+from pydantic import ConfigDict, Field, PositiveInt, TypeAdapter, with_config
 
 from capsmodels.data.layout import Axes, Layout, has_the_shape_of_a_picture
 from capsmodels.errors import UserError
@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 KEY = "preparation"  # in `model.metadata`
 FORMAT_VERSION = 3
 _ABOVE_FRACTIONS = 20  # No noise takes a pixel in [0, 1] so far.
+_Side = Annotated[int, Field(ge=1, le=2**14)]
 AS_THEY_ARE = Scale((0,), (1,), "measured")  # It changes no value.
 
 
@@ -42,6 +43,9 @@ class Description:
     in_bytes: bool = False  # The training values were not bytes, and were rounded to bytes.
     as_stored: bool = False  # Files were read as torchvision reads them, with no regard to EXIF or transparency.
     steps: tuple[Step, ...] | None = ()  # A `Dataset`'s transforms. None where they cannot be repeated.
+    source_size: tuple[_Side, _Side] | None = (
+        None  # (H, W) of all training pictures, if a step crops or pads at that size
+    )
     fit: Fit | None = None  # How pictures of other proportions got their size. None where there were none.
 
     def __post_init__(self) -> None:
@@ -69,8 +73,8 @@ class Description:
         return BYTES if self.are_pictures else self.scale or BYTES
 
     def with_fit(self, fit: Fit | None) -> Self:
-        """With the user's word on how pictures were resized, which replaces what was recorded."""
-        return replace(self, fit=fit, steps=()) if fit else self
+        """With the user's word on how pictures were resized, which also stands in for steps that are not known."""
+        return replace(self, fit=fit, steps=self.steps or ()) if fit else self
 
     def axes(self, given: Layout | None, model_shape: Shape, key: str = "layout") -> Axes:
         return Axes(given, (model_shape, self.shape), self.layout, key)
@@ -86,20 +90,25 @@ class Description:
                 f"{name}: the training images went through a transform that cannot be repeated here. Apply that "
                 "transform, and give its output. If it only resized them, say how in `resize`."
             )
+        if self.steps and self.source_size and picture.size != (width, height):
+            picture = self._resized(picture, self.source_size, name)
         for step in self.steps:
             picture = step.apply(picture)
         size = (height, width)
         if picture.size[::-1] != size:
             size = min(height, self.shape[1]), min(width, self.shape[2])
+        pixels = as_bytes(self._resized(picture, size, name), channels)
+        rows, columns = height - size[0], width - size[1]
+        margins = (0, 0), (rows // 2, rows - rows // 2), (columns // 2, columns - columns // 2)
+        return np.pad(pixels, margins) if rows or columns else pixels
+
+    def _resized(self, picture: Image.Image, size: tuple[int, int], name: str) -> Image.Image:
         if not self.fit and not have_equal_proportions(picture.size[::-1], size):
             raise UserError(
                 f"{name} is {picture.height}×{picture.width}, and the model takes {size[0]}×{size[1]}. It has no "
                 "record of how other proportions were resized, so set `resize` to pad, crop or stretch as in training."
             )
-        pixels = as_bytes(resized(picture, *size, self.fit or "stretch"), channels)
-        rows, columns = height - size[0], width - size[1]
-        margins = (0, 0), (rows // 2, rows - rows // 2), (columns // 2, columns - columns // 2)
-        return np.pad(pixels, margins) if rows or columns else pixels
+        return resized(picture, *size, self.fit or "stretch")
 
     def scale_of_bytes(self, largest: float, role: str) -> Scale:
         """The scale on which to read new bytes that reach this far."""
@@ -132,7 +141,8 @@ class Description:
         if scale not in (FRACTIONS, BYTES):
             return FRACTIONS if scale.high > 255 and high <= _ABOVE_FRACTIONS and not are_whole else scale
         if high <= OVERSHOOT * 255:  # Fractions and 8 bits are too far apart to be mistaken.
-            return BYTES if high > (1 if are_whole else _ABOVE_FRACTIONS) else FRACTIONS
+            most_of_fractions = 1 if are_whole else 2 if scale == BYTES and low >= 0 else _ABOVE_FRACTIONS
+            return BYTES if high > most_of_fractions else FRACTIONS
         refuse_nearly_black(high, SIXTEEN_BITS, role)
         return SIXTEEN_BITS
 

@@ -11,7 +11,7 @@ import torch
 from PIL import Image
 from torch.utils.data import DataLoader, IterableDataset, RandomSampler, SequentialSampler, Subset, TensorDataset
 
-from capsmodels.data.datasets import Origin, Traced, image_of, label_of
+from capsmodels.data.datasets import Origin, Traced, class_names_of, image_of, label_of
 from capsmodels.data.labels import Labels, as_text, one_a_row
 from capsmodels.data.layout import Axes, Layout, as_array, one_image, spread
 from capsmodels.data.transforms import picture_under
@@ -144,9 +144,9 @@ def _checked(examples: Examples) -> Examples:
 def _open(data: Any, role: str, axes: Axes) -> Examples:
     if isinstance(data, DataLoader):
         raise UserError(f"{role}: it is a DataLoader, and batches are made here. {_in_place_of(data)}")
-    if isinstance(data, Subset) and type(data).__getitem__ is Subset.__getitem__:
-        return _open(data.dataset, role, axes).subset(as_array(data.indices, role).astype(int))
-    if type(data) is TensorDataset:
+    if isinstance(data, Subset) and type(data).__getitem__ is Subset.__getitem__ and not class_names_of(data):
+        return _open(data.dataset, role, axes).subset(as_array(data.indices, role).astype(int).ravel())
+    if type(data) is TensorDataset and not class_names_of(data):
         data = data.tensors[:2]
     elif _is_plain_torchvision(data):
         examples = _of_arrays(role, replace(axes, given=None), data.data, data.targets)
@@ -196,8 +196,14 @@ def _of_arrays(role: str, axes: Axes, images: Any, labels: Any, groups: Any = No
             raise UserError(f"{role}: it has {len(examples):,} images and {len(values):,} {key}. Give one an image.")
     if not len(examples):
         return examples
-    names = None if groups is None else np.array(list(map(as_text, columns["groups"].ravel().tolist())))
+    names = None if groups is None else np.array(list(map(_name_of_group, columns["groups"].ravel().tolist())))
     return replace(examples, all_labels=Labels(one_a_row(columns["labels"], role)), all_groups=names)
+
+
+def _name_of_group(value: object) -> str:
+    """Nothing for a missing one. pandas makes floats of a column of numbers that has some."""
+    name = as_text(int(value) if isinstance(value, float) and value.is_integer() else value)
+    return "" if name.casefold() in ("nan", "none", "<na>") else name
 
 
 def _is_plain_torchvision(data: Any) -> bool:

@@ -124,7 +124,8 @@ class Axes:
     def _of_rows(self, values: np.ndarray, is_flat: bool, role: str) -> Layout:
         if self.wanted:
             return "NHW" if is_flat and self.wanted[0][1] > 1 else "NL"
-        length, are_pixels = values.shape[1], were_bytes(values[spread(len(values))])
+        length, sample = values.shape[1], values[spread(len(values))]
+        are_pixels = were_bytes(sample) and sample.min() >= 0
         if is_flat == are_pixels:
             return "NHW" if is_flat else "NL"
         pictures = f"set `{self.key}` to NHW" if is_flat else "give them their shape"

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from capsmodels.data.description import AS_THEY_ARE, KEY, Description
-from capsmodels.images.scale import BYTES, FRACTIONS, OVERSHOOT, Scale
+from capsmodels.images.scale import BYTES, FRACTIONS, OVERSHOOT, PADDING, Scale
 from capsmodels.models.base import Model
 
 
@@ -14,6 +14,8 @@ def as_pixels(stored: Tensor, scale: Scale, are_pictures: bool) -> Tensor:
     values = stored.to(torch.float32, copy=True, memory_format=torch.contiguous_format)
     if scale.kind != "pixels":
         black, white = _ends(scale, values.device)
+        if are_pictures and not stored.is_floating_point():
+            values = torch.where(values == PADDING, black, values)
         return values.sub_(black).div_(white - black)
     values.div_(scale.high)
     if not are_pictures or stored.dtype == torch.uint8 or scale == FRACTIONS:

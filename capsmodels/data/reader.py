@@ -17,7 +17,7 @@ from capsmodels.data.pixels import as_pixels
 from capsmodels.data.transforms import picture_under
 from capsmodels.errors import UserError
 from capsmodels.images.preparation import Shape, as_picture
-from capsmodels.images.scale import BYTES, FRACTIONS, Scale, extent_of
+from capsmodels.images.scale import BYTES, FRACTIONS, NEARLY_BLACK, Scale, extent_of
 
 _LARGEST_FLOAT = np.finfo(np.float32).max
 
@@ -143,11 +143,16 @@ class Reader:
             under = picture_under(origins[number], self.examples.axes) if origins else None
             if under is None or (under.dtype == image.dtype and np.array_equal(under, image)):
                 found.append(self._identified(image[None], self.scale_for(image)))
-            elif under.dtype == np.uint8:
-                found.append(self._identified(under[None], BYTES))
             else:
-                found.append(self._identified(under[None], None if FRACTIONS.why_not_for(under) else FRACTIONS))
+                found.append(self._identified(under[None], self._scale_under(under)))
         return Fingerprints.joined(found)
+
+    def _scale_under(self, picture: np.ndarray) -> Scale | None:
+        """Of what went into a transform. None if no scale that is known here would leave it any detail."""
+        if picture.dtype == np.uint8:
+            return BYTES
+        fitting = (scale for scale in (FRACTIONS, self.of_others) if not scale.why_not_for(picture))
+        return next((scale for scale in fitting if np.ptp(scale.fractions(picture)) > NEARLY_BLACK), None)
 
     def _identified(self, images: np.ndarray, scale: Scale | None) -> Fingerprints:
         if scale and self.description.are_pictures:

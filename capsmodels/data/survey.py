@@ -53,7 +53,7 @@ class Survey:
             assert examples.labels is not None
             return examples.labels
         values = one_a_row(self._labels, examples.role)
-        return named_labels(values, self.origins, examples.traced.dataset, examples.role)
+        return named_labels(values, self.origins, examples.traced.listed_names, examples.role)
 
     def paths(self) -> tuple[list[str], list[str]]:
         """Each image's file and its folder within its class, or nothing where that is not known."""

@@ -21,7 +21,14 @@ from capsmodels.models.base import Model
 from capsmodels.progress import with_progress
 from capsmodels.seen_images import Marks, hashed_names
 from capsmodels.splitting.assignment import TRAIN, UNUSED, VAL, assign_splits
-from capsmodels.splitting.leaks import Grouping, find_copies, groups_in_two_splits, leaking, variant_names
+from capsmodels.splitting.leaks import (
+    Grouping,
+    find_copies,
+    groups_in_two_splits,
+    leaking,
+    names_of_relatives,
+    variant_names,
+)
 
 VAL_SHARE = 0.1
 _VALUES_AT_ONCE = 2**19
@@ -151,7 +158,8 @@ def _without_leaks(
         raise UserError("\n  ".join(["val: it shares groups with `train`.", *by_cause(divided)]) + f"\n{remedy}")
 
     signatures, thumbnails, sides = Fingerprints.joined([part.survey.fingerprints for part in parts])
-    variants = variant_names(files, [names[label] for label in labels])
+    classes = [names[label] for label in labels]
+    variants = variant_names(files, classes)
     copies = np.arange(len(labels))
     if choices.copies != "ignore":
         are_pictures = parts[0].reader.description.are_pictures
@@ -160,7 +168,7 @@ def _without_leaks(
         splits = _without_overlap(splits, labels, copies, grouping)
     else:
         splits = _split_off_validation(labels, signatures, copies, grouping)
-    return splits, hashed_names([grouping.cells if grouping else [""] * len(labels), variants], len(labels))
+    return splits, hashed_names(names_of_relatives(grouping, files, classes))
 
 
 def _place(row: int, splits: np.ndarray) -> str:

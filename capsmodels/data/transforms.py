@@ -23,6 +23,7 @@ from capsmodels.images.scale import BYTES, FRACTIONS, Scale
 
 _READ_TWICE, _CHECKED = 64, 16
 _TOLERANCE = 2.01 / 255  # Pillow and torch round differently when they resize.
+_FIXED_WHEN_APPLIED = ("Flip", "Invert", "Grayscale", "Equalize", "Autocontrast", "Solarize", "Posterize", "Sharpness")
 _ALSO_RANDOM = {"ColorJitter", "AutoAugment", "TrivialAugmentWide", "AugMix", "GaussianBlur", "ElasticTransform"}
 
 
@@ -36,6 +37,7 @@ class Transforms:
     steady: Traced | None = None  # the data set without its random transforms
     is_random: bool = False  # even then
     hides_its_images: bool = False  # What lies under the transforms is random too, or cannot be seen.
+    source_size: tuple[int, int] | None = None  # as in `Description`
 
 
 def read_transforms(traced: Traced, rows: np.ndarray, axes: Axes, role: str) -> Transforms:
@@ -62,8 +64,18 @@ def read_transforms(traced: Traced, rows: np.ndarray, axes: Axes, role: str) -> 
     for as_stored in () if is_random else (False, True):
         images = ((one_image(image_of(item, role), axes, role, as_stored), origin) for item, origin in items)
         if all(_is_repeated(image, origin, steps, normalised, as_stored, axes) for image, origin in images):
-            return Transforms(steps, normalised, as_stored, steady)
+            return Transforms(steps, normalised, as_stored, steady, source_size=_source_size(steps, items, axes))
     return Transforms(None, normalised, steady=steady, is_random=is_random)
+
+
+def _source_size(steps: tuple[Step, ...], items: list[tuple[Any, Origin]], axes: Axes) -> tuple[int, int] | None:
+    """A crop or a margin that comes before any resizing is meant for pictures of the size that it was given."""
+    if next((step.name for step in steps if step.name != "grey"), "resize") == "resize":
+        return None
+    sizes = {
+        (under.shape[1], under.shape[2]) for _, origin in items if (under := picture_under(origin, axes)) is not None
+    }
+    return sizes.pop() if len(sizes) == 1 else None
 
 
 def picture_under(origin: Origin, axes: Axes) -> np.ndarray | None:
@@ -142,7 +154,7 @@ def _without_randomness(transform: Any) -> Any:
 def _is_random(step: Any) -> bool:
     """People also use these to flip or turn every image, with `p=1` or a single angle."""
     name, degrees = _name(step), getattr(step, "degrees", None)
-    if (getattr(step, "p", None) == 1 and name.endswith(("Flip", "Invert", "Grayscale"))) or (
+    if (getattr(step, "p", None) == 1 and name.endswith(_FIXED_WHEN_APPLIED)) or (
         name == "RandomRotation" and degrees and degrees[0] == degrees[1]
     ):
         return False

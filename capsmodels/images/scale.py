@@ -17,6 +17,7 @@ OVERSHOOT = 1.25  # Resizing floats leaves values this far past white.
 NEARLY_BLACK = 1 / 16  # of white
 OTHER_SCALE = 8  # Two sets are on different scales if their typical images differ by this factor.
 _SATURATED = 65535  # Hot pixels and burnt-in text, whatever the depth. It is white on every scale.
+PADDING = -32768  # Outside a CT scanner's field of view. It is black on every scale.
 _STRAY_SHARE, _STRAY_PIXELS, _STRAY_IMAGES = 0.001, 4, 0.02
 _MOST_ABOVE, _MOST_BELOW = 0.05, 0.01  # The share of an image's pixels, and their mean depth below black.
 
@@ -94,7 +95,8 @@ class Scale:
         if math.isfinite(low) and math.isfinite(high):
             fractions = self.fractions(image)
             above = np.count_nonzero((fractions > OVERSHOOT) & (image != np.int32(_SATURATED)))
-            if above <= max(1, _MOST_ABOVE * image.size) and -fractions.clip(-1, 0).mean() <= _MOST_BELOW:
+            below = -(fractions.clip(-1, 0) * (image != np.int32(PADDING))).mean()
+            if above <= max(1, _MOST_ABOVE * image.size) and below <= _MOST_BELOW:
                 return None
         return f"its values run from {low:g} to {high:g}, outside {self.low:g} to {self.high:g}"
 
@@ -113,7 +115,7 @@ def bit_depth_of(white: float) -> int:
 
 
 class Extent(NamedTuple):
-    """How far one image's values reach. Zeros, which may be padding, and saturated pixels have no say."""
+    """How far one image's values reach. Zeros, padding and saturated pixels have no say."""
 
     smallest: float
     largest: float
@@ -125,7 +127,8 @@ class Extent(NamedTuple):
 
 
 def extent_of(values: np.ndarray) -> Extent:
-    shown = values[(values != 0) & (values != np.int32(_SATURATED)) & np.isfinite(values)].astype(np.float32)
+    floats = values.astype(np.float32)
+    shown = floats[(floats != 0) & (floats != _SATURATED) & (floats != PADDING) & np.isfinite(floats)]
     smallest, largest = (float(shown.min()), float(shown.max())) if shown.size else (0.0, 0.0)
     are_whole = values.dtype.kind != "f" or bool((shown == shown.round()).all())
     limits = (white * (1 if are_whole else OVERSHOOT) for white in WHITES)
@@ -143,8 +146,11 @@ def find_scale(extents: Sequence[Extent], otherwise: Scale) -> Scale:
     lows, highs = sorted(each.smallest for each in shown), sorted(each.largest for each in shown)
     low, high = lows[stray], highs[-1 - stray]
     is_signed = np.median(lows) < (1 - OVERSHOOT) * white or max(each.depth for each in shown) > _MOST_BELOW * white
-    has_offset = white > 255 and high - low <= min(low, white / 4)
-    if is_signed or has_offset or low > _SATURATED:
+    are_bytes = white <= 255 and all(each.are_whole for each in shown)
+    narrow = white / 4 if white >= 255 else white * NEARLY_BLACK
+    has_offset = not are_bytes and high - low <= min(low, narrow)
+    is_too_high = np.median(highs) > white and low > white / 4  # Resizing overshoots only beside something dark.
+    if is_signed or has_offset or is_too_high:
         return Scale.between(np.array(low), np.array(high))
     return Scale.up_to(white)
 

@@ -21,10 +21,10 @@ MISSING = {"", "na", "n/a", "nan", "none", "null", "unknown", "?", "-", "-1"}
 _ID_WORDS = {"id", "ids", "uid", "uuid", "identifier", "no", "nr", "num", "number"}
 INDIVIDUALS = {"patient", "subject", "person", "participant", "individual", "animal", "plant", "object", "writer"}
 INDIVIDUALS |= {"case", "lesion", "slide", "specimen", "study", "series", "exam", "video", "group", "user", "donor"}
-_CONDITIONS = {"age", "sex", "gender", "site", "location", "localization", "region", "country", "city", "hospital"}
-_CONDITIONS |= {"centre", "center", "clinic", "method", "scanner", "device", "camera", "annotator", "rater", "reader"}
-_CONDITIONS |= {"width", "height", "size", "weight", "year", "angle", "view", "frame", "slice", "fold", "score"}
-_CONDITIONS |= {"type", "subtype", "class", "subclass", "category", "label", "diagnosis", "species", "breed"}
+CONDITIONS = {"age", "sex", "gender", "site", "location", "localization", "region", "country", "city", "hospital"}
+CONDITIONS |= {"centre", "center", "clinic", "method", "scanner", "device", "camera", "annotator", "rater", "reader"}
+CONDITIONS |= {"width", "height", "size", "weight", "year", "angle", "view", "frame", "slice", "fold", "score"}
+CONDITIONS |= {"type", "subtype", "class", "subclass", "category", "label", "diagnosis", "species", "breed"}
 
 Columns = Mapping[str, Sequence[str]]
 
@@ -45,7 +45,11 @@ class _Candidate:
     shares_label: bool
 
     def lies_within(self, other: "_Candidate") -> bool:
-        return np.unique(np.stack([self.groups, other.groups]), axis=1).shape[1] == self.groups.max() + 1
+        return lie_within(self.groups, other.groups)
+
+
+def lie_within(groups: np.ndarray, wider: np.ndarray) -> bool:
+    return bool(np.unique(np.stack([groups, wider]), axis=1).shape[1] == groups.max() + 1)
 
 
 def likeliest_columns(columns: Columns, labels: np.ndarray, folders: Columns) -> list[str]:
@@ -72,7 +76,7 @@ def _judge(name: str, cells: Sequence[str], labels: np.ndarray, columns: Columns
     subject = [word.removesuffix("id") if word[:-2] in INDIVIDUALS else word for word in words if word not in _ID_WORDS]
     is_named_id = not _ID_WORDS.isdisjoint(words[:1] + words[-1:])
     is_individual = not INDIVIDUALS.isdisjoint(subject[-1:] + prefix[:1])
-    if not _CONDITIONS.isdisjoint(subject[-1:] if is_named_id or is_individual else subject + prefix[:1]):
+    if not CONDITIONS.isdisjoint(subject[-1:] if is_named_id or is_individual else subject + prefix[:1]):
         return None
     are_codes = (bool(prefix) and shape[0].isalpha()) or all(re.fullmatch(r"(?=.*\d)\S{12,}", each) for each in values)
     is_identifier = is_individual or is_named_id or (are_codes and not is_folder)

@@ -8,7 +8,7 @@ import numpy as np
 
 from capsmodels.errors import UserError
 from capsmodels.splitting.assignment import SPLITS, TEST, TRAIN, UNUSED, VAL
-from capsmodels.splitting.file_names import likeliest_parts, variant_of
+from capsmodels.splitting.file_names import likeliest_parts, part_with, variant_of
 from capsmodels.splitting.groups import MISSING, Columns, likeliest_columns, likeliest_subfolders, number_groups
 
 NONE = "none"  # For a column or a group: there is none, so none is looked for.
@@ -71,7 +71,7 @@ def guess_groups(
         )
     if names:
         return Grouping(names[0], ["" if cell.casefold() in MISSING else cell for cell in left[names[0]]], True)
-    parts = likeliest_parts(files, labels) if len(files) else None
+    parts = likeliest_parts(files, labels, len(np.unique(splits)) > 1, notify) if len(files) else None
     return Grouping(FILE_NAMES, parts, True) if parts and not is_refuted(FILE_NAMES, parts) else None
 
 
@@ -106,6 +106,14 @@ def groups_in_two_splits(grouping: Grouping, splits: np.ndarray, place_of: Calla
 def variant_names(files: Sequence[str], classes: Sequence[str]) -> list[str]:
     """Equal for the variants that Roboflow made of one picture. Two classes may each have had a picture of one name."""
     return [f"{name}/{own}" if (own := variant_of(file)) else "" for file, name in zip(files, classes, strict=True)]
+
+
+def names_of_relatives(grouping: Grouping | None, files: Sequence[str], classes: Sequence[str]) -> list[Sequence[str]]:
+    """Columns of the names by which a model remembers its groups, and the pictures that it has seen variants of."""
+    columns = [variant_names(files, classes), *([grouping.cells] if grouping else [])]
+    if grouping and grouping.name == FILE_NAMES and not grouping.is_guess:
+        columns.append(list(map(part_with, grouping.cells, files)))
+    return columns
 
 
 def find_copies(

@@ -8,7 +8,7 @@ from capsmodels.errors import UserError, suggest
 from capsmodels.names import plain_header
 from capsmodels.splitting.assignment import TRAIN
 from capsmodels.splitting.file_names import named_part
-from capsmodels.splitting.groups import FEWEST_GROUPS
+from capsmodels.splitting.groups import FEWEST_GROUPS, lie_within
 from capsmodels.splitting.leaks import FILE_NAMES, NONE, Grouping, can_be_kept_apart, groups_in_two_splits, guess_groups
 from pipeline.data.settings import DataSettings
 from pipeline.data.source import Source, find_column, refuse
@@ -60,15 +60,17 @@ def _named(source: Source, settings: DataSettings) -> Grouping | None:
 
 
 def _found(source: Source, settings: DataSettings) -> Grouping | None:
-    """A column `group` of a few values may hold cohorts, so any other candidate goes before it."""
+    """A column `group` may hold cohorts or batches, so it is weighed against the other candidates."""
     if source.groups is not None:
         return None
     columns, origin = dict(source.columns), settings.location
     splits = np.full(len(source.labels), TRAIN) if settings.folds else source.splits
     column, doubted = usual_column(columns, origin), None
-    if column and plain_header(column).rstrip("s") == "group" and 1 < len(_values(columns[column])) < FEWEST_GROUPS:
+    if column and plain_header(column).startswith("group"):
         doubted = Grouping(column, columns.pop(column), False)
         column = usual_column(columns, origin)
+    if doubted and not 1 < len(_values(doubted.cells)) < FEWEST_GROUPS:
+        return _wider_of(doubted, Grouping(column, columns[column], False), origin) if column else doubted
     found = Grouping(column, columns[column], False) if column else _guessed(source, columns, splits)
     if doubted is None:
         return found
@@ -84,6 +86,16 @@ def _found(source: Source, settings: DataSettings) -> Grouping | None:
             f"to the column of the individuals, or to {NONE}."
         )
     return doubted
+
+
+def _wider_of(first: Grouping, second: Grouping, origin: object) -> Grouping:
+    for wider, other in ((first, second), (second, first)):
+        if lie_within(other.numbers, wider.numbers):
+            return wider
+    raise UserError(
+        f"{origin}: {first.name!r} and {second.name!r} could each be the group, and neither lies within the other. "
+        f"Set {KEY} to one of them."
+    )
 
 
 def _values(cells: Sequence[str]) -> list[str]:

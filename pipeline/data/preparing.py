@@ -19,7 +19,7 @@ from capsmodels.images.preparation import with_channels
 from capsmodels.images.scale import BYTES, bit_depth_of
 from capsmodels.seen_images import hashed_names
 from capsmodels.splitting.assignment import SPLITS, TEST, TRAIN, UNUSED, VAL
-from capsmodels.splitting.leaks import find_copies, variant_names
+from capsmodels.splitting.leaks import find_copies, names_of_relatives, variant_names
 from capsmodels.spreadsheet import as_text
 from pipeline.data import overview, splitting
 from pipeline.data.labels import spelling_problems
@@ -61,12 +61,11 @@ def prepare(source: Source, settings: DataSettings, folder: Path, backbone_side:
         source.splits = np.where(staged.readable, source.splits, UNUSED)
         keeps_copies_together = settings.copies != "ignore" and not source.is_official
         signatures, thumbnails, sides = staged.fingerprints
-        variants = variant_names(source.files, [source.class_names[label] for label in source.labels])
+        files, classes = source.files, [source.class_names[label] for label in source.labels]
+        variants = variant_names(files, classes)
         rule = settings.copies if keeps_copies_together else "identical"
         copies = find_copies(rule, signatures, thumbnails if staged.description.are_pictures else None, sides, variants)
-        relatives = hashed_names(
-            [source.grouping.cells if source.grouping else [""] * len(copies), variants], len(copies)
-        )
+        relatives = hashed_names(names_of_relatives(source.grouping, files, classes))
         if source.grouping and source.grouping.is_guess:
             splitting.leave_out_relatives(source, source.grouping.numbers, "their group")
         if keeps_copies_together:

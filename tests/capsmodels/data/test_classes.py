@@ -3,6 +3,7 @@
 from types import SimpleNamespace
 
 import numpy as np
+import pandas
 import pytest
 import torch
 from PIL import Image
@@ -148,3 +149,64 @@ def test_predict_takes_a_data_set_with_or_without_labels(folder):
     images = torch.from_numpy(np.stack([image for image, _ in data]))
     for own in (TensorDataset(images), Wrapper(data, lambda image, _: image), [{"image": each} for each in images]):
         assert [each.score for each in capsmodels.predict(model, own)] == pytest.approx([each.score for each in found])
+
+
+class ReadsTwice(Wrapper):
+    def __getitem__(self, index):
+        return self.inner[index][0], self.inner[index][1]
+
+
+class Keeps(Wrapper):
+    def __init__(self, inner):
+        self.inner, self.kept = inner, list(inner)
+
+    def __getitem__(self, index):
+        return self.kept[index]
+
+
+class OpensTheFiles(Wrapper):
+    def __len__(self):
+        return len(self.inner) - 1
+
+    def __getitem__(self, index):
+        assert isinstance(self.inner, ImageFolder)
+        file, label = self.inner.samples[index]
+        return self.inner.loader(file), label
+
+
+class Delegates(Wrapper):
+    def __getattr__(self, name):
+        return getattr(self.inner, name)
+
+
+@pytest.mark.parametrize("wrapper", [ReadsTwice, Keeps, OpensTheFiles, Delegates])
+def test_names_are_found_behind_any_wrapper_which_is_left_as_it_was(wrapper, folder):
+    data = wrapper(inner := folder("bee", "cat"))
+    assert scored_as(model_of("ant", "bee", "cat"), data) == trained_as(data) == ["bee", "cat"]
+    assert vars(data)["inner"] is inner
+
+
+def named(names, **attributes):
+    data = TensorDataset(torch.tensor(np.stack([image_of(name) for name in names * 4])), torch.tensor([0, 1] * 4))
+    vars(data).update(attributes or {"classes": names})
+    return data
+
+
+@pytest.mark.parametrize(
+    "attributes",
+    [
+        {"classes": pandas.Series(["dog", "ant", "dog"]).unique()},
+        {"classes": {"ant": 1, "dog": 0}},
+        {"class_names": {0: "dog", 1: "ant"}},
+        {"classes": ["ant", "dog"], "class_to_idx": {"ant": 1, "dog": 0}},
+    ],
+)
+def test_names_in_any_usual_form_and_at_any_depth(attributes):
+    data = named(["dog", "ant"], **attributes)
+    assert trained_as(data) == ["dog", "ant"]
+    (middle := Wrapper(TensorDataset(*named(["ant", "cat"]).tensors))).classes = ["ant", "cat"]
+    assert trained_as(Wrapper(data + middle)) == ["ant", "cat", "dog"]
+
+
+def test_the_distinct_labels_of_a_column_are_no_names():
+    assert quick_fit(named(["dog", "ant"], classes=np.array([1, 0]))).model.class_names == ["0", "1"]

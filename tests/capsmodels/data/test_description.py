@@ -225,3 +225,30 @@ def test_a_model_that_is_passed_takes_training_and_validation_pictures_of_many_s
     assert description_of(model).fit == "pad" and losses.mean() == pytest.approx(result.history[0]["val_loss"])
     quick_fit(([picture(n, (20, 20)) for n in range(40)], LABELS), model=model)
     assert description_of(model).fit is None
+
+
+@pytest.mark.parametrize("side", [32, 24])
+def test_a_larger_picture_is_scaled_to_the_size_that_a_crop_was_given_in_training(side, tmp_path):
+    for n in range(24):
+        save(picture(n), tmp_path / "ab"[n % 2] / f"{n}.png")
+    model = reloaded(quick_fit(ImageFolder(tmp_path, v1.Compose([v1.RandomCrop(side, 4), v1.ToTensor()]))).model)
+    large = picture(99, (128, 128))
+    expected = v1.CenterCrop(side)(v1.ToTensor()(large.resize((32, 32), Image.Resampling.BICUBIC)))
+    assert np.allclose(scores_of(model, large), direct_scores(model, expected[None]), atol=1e-6)
+    with pytest.raises(UserError, match="`resize`"):
+        scores_of(model, picture(99, (128, 64)))
+
+
+@pytest.mark.parametrize(("low", "width"), [(285, 23), (200, 1), (1.05, 0.15), (0.99, 0.01)])
+def test_floats_that_only_lie_near_a_usual_white_keep_their_values(low, width):
+    model = quick_fit((low + width * RANDOM.random((40, 8, 8)), LABELS)).model
+    assert np.allclose(model.input_scale.flatten(), [low, low + width], atol=width / 100)
+
+
+def test_the_padding_of_a_ct_scan_has_no_say_in_its_range():
+    scans = GREYS.astype(np.int16) * 4 - 1001
+    ends = [scans[:, :, 3:].min(), scans[:, :, 3:].max()]
+    scans[:, :, :3] = -32768
+    model = quick_fit((scans, LABELS)).model
+    assert np.allclose(model.input_scale.flatten(), ends)
+    assert np.allclose(scores_of(model, scans), direct_scores(model, scans.clip(ends[0])), atol=1e-5)

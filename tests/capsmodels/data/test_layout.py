@@ -45,6 +45,8 @@ def test_flat_rows_are_pictures_if_they_came_from_bytes():
     assert Axes("NL").arranged(rows, "x").shape == (30, 1, 1, 64)
     with pytest.raises(UserError, match="signals or flat pictures"):
         Axes().arranged(rows[:, :60], "x")
+    with pytest.raises(UserError, match="signals or flat pictures"):
+        Axes().arranged(RANDOM.normal(size=(30, 64)).round(1), "x")
 
 
 def test_a_model_that_is_passed_decides():

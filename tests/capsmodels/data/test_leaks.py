@@ -126,3 +126,40 @@ def test_training_images_are_known_in_other_forms_and_after_fine_tuning(tmp_path
     tuned = quick_fit(VAL, model=capsmodels.create_model("cnn", pretrained=tmp_path / "model", dropout=0.1)).model
     for own, images in ((model, IMAGES), (model, IMAGES[:, ::-1]), (model, made_small), (tuned, IMAGES)):
         assert counted(own, (images, LABELS)) == list(range(50, 60))
+
+
+class Own(torch.utils.data.Dataset):
+    """PyTorch's tutorial gives its transform the whole item, and others keep one transform for each split."""
+
+    def __init__(self, images):
+        self.images = images
+        self.transforms = {"train": lambda item: item | {"image": np.roll(item["image"], np.random.randint(1, 4), 1)}}
+
+    def __len__(self):
+        return len(self.images)
+
+    def __getitem__(self, index):
+        return self.transforms["train"]({"image": self.images[index], "label": index % 2})
+
+
+@pytest.mark.parametrize("images", [IMAGES, IMAGES / 127.5 - 1, IMAGES * 16.0], ids=["bytes", "normalised", "12 bits"])
+def test_images_of_any_scale_are_known_under_a_random_transform_of_ones_own(images):
+    assert counted(quick_fit(Own(images[:50])).model, (images, LABELS), resize="pad") == list(range(50, 60))
+
+
+def test_a_group_is_known_whether_it_was_named_or_found(tmp_path):
+    def people(root, owners, first):
+        images = [view(owner, first + n) for n, owner in enumerate(owners)]
+        return folder(tmp_path / root, images, lambda n: f"{owners[n] % 2}/{owners[n]}_{first + n}.png")
+
+    train, test = people("train", list(range(20)) * 3, 0), people("test", [4, 5, 70, 71], 100)
+    named = {"group": r"^(\d+)_"}
+    assert counted(quick_fit(train, **named).model, test) == counted(quick_fit(train).model, test, **named) == [1, 3]
+
+
+def test_missing_groups_are_not_one_group_and_whole_floats_are_their_numbers():
+    groups = np.where(np.arange(60) % 3, np.arange(60) // 2, np.nan)
+    model = quick_fit((*TRAIN, groups[:40])).model
+    assert capsmodels.evaluate(model, (IMAGES[40:], LABELS[40:], groups[40:])).counted.all()
+    with pytest.raises(UserError, match="shares groups"):
+        quick_fit((*TRAIN, groups[:40]), (*VAL, np.arange(10)))

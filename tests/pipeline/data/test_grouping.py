@@ -239,3 +239,11 @@ def test_a_column_of_three_cohorts_gives_way_to_the_subjects_and_is_not_guessed_
         groups_of(table(cohorts))
     assert len(set(groups_of(table(cohorts), columns={"group": "Group"}))) == 3
     assert groups_of(table(cohorts | {"split": np.where(ROW < 120, "train", "test")})) is None
+
+
+def test_a_column_called_group_is_weighed_against_the_patients(table):
+    assert groups_of(table({"group_id": OWNER % 3, "lesion_id": GROUPS["lesion_id"]})) == OWNER.tolist()
+    assert groups_of(table({"group": OWNER // 2, "patient": OWNER})) == (OWNER // 2).tolist()
+    assert groups_of(table({"group": OWNER, "patient": OWNER // 2})) == (OWNER // 2).tolist()
+    with pytest.raises(UserError, match="'group' and 'patient_id' could each be the group"):
+        groups_of(table({"group": ROW % 10, "patient_id": OWNER}))
