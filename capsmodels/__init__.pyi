@@ -1,4 +1,6 @@
+from . import kernels as kernels
 from . import layers as layers
+from . import metrics as metrics
 from . import ops as ops
 from . import pruning as pruning
 from . import routing as routing

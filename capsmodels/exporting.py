@@ -52,6 +52,6 @@ def export_onnx(model: Model, path: str | os.PathLike[str]) -> None:
     program.model.metadata_props["class_names"] = json.dumps(model.class_names)
     program.model.metadata_props["metadata"] = json.dumps(model.metadata)
     try:
-        write_atomically(Path(path), program.model_proto.SerializeToString())
+        write_atomically(Path(path).resolve(), program.model_proto.SerializeToString())
     except OSError as error:
         raise UserError(f"{path}: cannot be written ({error.strerror}). Choose another place or free space.") from None

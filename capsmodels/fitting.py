@@ -4,7 +4,7 @@ import gc
 import importlib
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -20,7 +20,7 @@ from capsmodels.data.training_splits import Split, TrainingSplits, training_spli
 from capsmodels.devices import choose_device, moved_to
 from capsmodels.errors import OptionError, UserError
 from capsmodels.images.preparation import Fit
-from capsmodels.models.backbone import backbone_side
+from capsmodels.models.backbone import Backbone, backbone_side
 from capsmodels.models.base import Model
 from capsmodels.models.factory import resolve_options
 from capsmodels.models.losses import ClassLoss
@@ -31,7 +31,13 @@ from capsmodels.sizing import create_if_it_fits
 from capsmodels.splitting.leaks import Copies
 from capsmodels.starting_weights import backbone_weights, load_backbone, take_weights
 from capsmodels.tables import Cells, ShownAsTable
-from capsmodels.training.checkpoint_file import CheckpointFile
+from capsmodels.training.checkpoint_file import (
+    GIVEN_WEIGHTS,
+    CheckpointFile,
+    remembering_start,
+    starting_checksum,
+    weights_checksum,
+)
 from capsmodels.training.held_images import HeldImages
 from capsmodels.training.progress import Progress
 from capsmodels.training.randomness import seed_everything, seeded
@@ -154,19 +160,12 @@ def fit(
         seed_everything(int(seed), CPU)
         network = _standardised(given, data) if given else _build(str(model), options or {}, data, settings)
         network.class_names = data.class_names
+        started = starting_checksum(network, checkpoint) if given and checkpoint is not None else None
         earlier = _start_from(network, settings.init_from)
-        file = None
-        if checkpoint is not None:
-            run = {
-                "model": network.name,
-                "options": network.options,
-                "recipe": settings.model_dump(mode="json"),
-                "seed": int(seed),
-                "training data": training.digest(),
-                "validation data": validation.digest(),
-            }
-            file = CheckpointFile(checkpoint, run)
-        with _ready_to_train(network, place, data.description):
+        with (
+            _checkpoint_file(checkpoint, network, started, settings, int(seed), data) as file,
+            _ready_to_train(network, place, data.description),
+        ):
             sources = _source(subset, place), _source(validation, place)
             trainer = Trainer(network, *sources, settings, int(seed), epoch_images=len(training.labels))
             # Before the first step, since a model that was given keeps what it has learned after Ctrl-C.
@@ -235,6 +234,41 @@ def _start_from(model: Model, init_from: str | None) -> dict[str, Any]:
 
 
 @contextmanager
+def _checkpoint_file(
+    path: str | os.PathLike[str] | None,
+    model: Model,
+    started: str | None,
+    recipe: Recipe,
+    seed: int,
+    data: TrainingSplits,
+) -> Iterator[CheckpointFile | None]:
+    """`started` is None for a named model. Its own weights follow from the seed, but for the processor's rounding."""
+    if path is None:
+        yield None
+        return
+    run = {"model": model.name, "options": model.options, "recipe": recipe.model_dump(mode="json"), "seed": seed}
+    for role, split in (("training", data.train), ("validation", data.val)):
+        run |= {f"{role} data": split.digest(), f"{role} images' checksum": split.checksum()}
+    run["the list of frozen tensors"] = [name for name, each in model.named_parameters() if not each.requires_grad]
+    run[GIVEN_WEIGHTS] = started
+    run["the checksum of the weights that were loaded"] = weights_checksum(
+        _loaded_weights(model, started is not None, recipe)
+    )
+    with remembering_start(model, path, started) if started else nullcontext():
+        yield CheckpointFile(path, run)
+
+
+def _loaded_weights(model: Model, was_given: bool, recipe: Recipe) -> dict[str, torch.Tensor]:
+    if recipe.init_from is not None:
+        not_taken = model.metadata["init_from"]["not_taken"]
+        return {name: each for name, each in model.state_dict().items() if name not in not_taken}
+    if was_given or model.options.get("backbone_weights") == "random":
+        return {}
+    backbones = (module for module in model.modules() if isinstance(module, Backbone))
+    return {name: each for module in backbones for name, each in module.network.state_dict().items()}
+
+
+@contextmanager
 def _ready_to_train(model: Model, device: torch.device, description: Description) -> Iterator[None]:
     """Within the block the model takes pixels. Afterwards it takes what the data holds, and its loss is plain again."""
     if model.input_mean.dtype != torch.float32:
@@ -252,9 +286,8 @@ def _ready_to_train(model: Model, device: torch.device, description: Description
 
 
 def _run(trainer: Trainer, file: CheckpointFile | None) -> None:
-    if file and (state := file.load()):
-        trainer.restore(state)
-        print(f"Carrying on after epoch {len(trainer.history)}, from {file.path}.")
+    if file:
+        file.resume(trainer)
     progress = Progress(trainer.recipe.epochs, len(trainer.history))
     trainer.model.zero_grad()
     # Once it has freed a block this large, glibc keeps a step's memory for the next, and spares it the page faults.

@@ -1,12 +1,17 @@
 """AUC, macro F1 and balanced accuracy: scikit-learn's figures, and each image's part in them.
 
-An image's part is the figure plus the image's influence on it. The parts average to the figure and vary as it does,
-so `capsmodels.statistics` treats them as it treats right and wrong answers. Classes with no test image do not count.
+Each is the mean of a figure for every class that has a test image. An image's part is the figure plus the image's
+influence on it. The parts average to the figure and vary as it does, which is what `capsmodels.statistics` needs.
 """
 
 import math
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
+
+# For each class: every image's part in its figure, and a mask of the images whose number limits how well it is known.
+ClassParts = Iterator[tuple[np.ndarray, np.ndarray]]
+Metric = Callable[[np.ndarray, np.ndarray], ClassParts]
 
 
 def class_shares(scores: np.ndarray) -> np.ndarray:
@@ -40,40 +45,56 @@ def roc(scores: np.ndarray, labels: np.ndarray, classes: list[int], false_positi
     return np.mean([np.interp(false_positives, *curve) for curve in curves], axis=0)
 
 
-def auc_parts(scores: np.ndarray, labels: np.ndarray) -> np.ndarray:
+def auc_by_class(scores: np.ndarray, labels: np.ndarray) -> ClassParts:
     """From DeLong's placements: the share of the other side that each image is rightly ranked against."""
 
     def share_below(values: np.ndarray, others: np.ndarray) -> np.ndarray:
         others = np.sort(others)
         return (others.searchsorted(values, "left") + others.searchsorted(values, "right")) / (2 * len(others))
 
-    shares, present, parts = class_shares(scores), np.unique(labels), np.zeros(len(labels))
-    for label in present:
+    shares, present = class_shares(scores), np.unique(labels)
+    for label in present[-1:] if scores.shape[1] == 2 else present:  # Two classes have one curve between them.
         member, share = labels == label, shares[:, label]
         placed = np.where(member, share_below(share, share[~member]), 1 - share_below(share, share[member]))
         area = placed[member].mean()
-        parts += area + (placed - area) / np.where(member, member.mean(), 1 - member.mean())
-    return parts / len(present)
+        parts = area + (placed - area) / np.where(member, member.mean(), 1 - member.mean())
+        yield parts, member if member.mean() <= 0.5 else ~member
 
 
-def macro_f1_parts(scores: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    predicted, present, parts = scores.argmax(1), np.unique(labels), np.zeros(len(labels))
-    for label in present:
+def f1_by_class(scores: np.ndarray, labels: np.ndarray) -> ClassParts:
+    predicted = scores.argmax(1)
+    for label in np.unique(labels):
         mentions = (labels == label).astype(float) + (predicted == label)
         hits = 2.0 * (mentions == 2)
         f1 = hits.sum() / mentions.sum()
-        parts += f1 + (hits - f1 * mentions) / mentions.mean()
-    return parts / len(present)
+        yield f1 + (hits - f1 * mentions) / mentions.mean(), labels == label
 
 
-def balanced_accuracy_parts(correct: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """An image with two labels counts for both classes."""
-    present, parts = np.unique(labels), np.zeros(len(labels))
-    for label in present:
+def recall_by_class(correct: np.ndarray, labels: np.ndarray) -> ClassParts:
+    """Their mean is the balanced accuracy. An image with two labels counts for both classes."""
+    for label in np.unique(labels):
         member = (labels.reshape(len(labels), -1) == label).any(1)
         recall = correct[member].mean()
-        parts += recall + member * (correct - recall) / member.mean()
-    return parts / len(present)
+        yield recall + member * (correct - recall) / member.mean(), member
+
+
+def image_parts(by_class: ClassParts) -> np.ndarray:
+    """[images], each one's part in the mean over the classes."""
+    total, classes = np.zeros(1), 0
+    for parts, _ in by_class:
+        total, classes = total + parts, classes + 1
+    return total / classes
+
+
+def image_weights(by_class: ClassParts) -> np.ndarray:
+    """[images], for `statistics.compare`. An image of a rare class can move the figure more than others can."""
+    return image_parts((members / members.sum(), members) for _, members in by_class)
+
+
+def over_seeds(metric: Metric, values: Sequence[np.ndarray] | np.ndarray, labels: np.ndarray) -> ClassParts:
+    """The mean over the seeds, each of which has its own scores or right answers in `values`."""
+    for seeds in zip(*(metric(each, labels) for each in values), strict=True):
+        yield np.mean([parts for parts, _ in seeds], axis=0), seeds[0][1]
 
 
 def val_score(row: dict[str, float]) -> float:

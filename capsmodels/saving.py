@@ -39,7 +39,7 @@ def save_model(model: nn.Module, path: str | os.PathLike[str]) -> None:
     """
     content = model_to_bytes(model)
     try:
-        write_atomically(Path(path), content)
+        write_atomically(Path(path).resolve(), content)
     except OSError as error:
         raise UserError(f"{path}: cannot be written ({error.strerror}). Choose another place or free space.") from None
 

@@ -136,8 +136,8 @@ class Comparisons(ShownAsTable, Mapping[str, statistics.Comparison]):
             interval = f"{found.low:+.4f} to {found.high:+.4f}"
             rows.append([shown, found.verdict, f"{mean:.4f}", f"{found.difference:+.4f}", interval])
             if found.verdict == "undecided" and (size := found.needed()):
-                wanted = f"{size.seeds} seed(s) an entry in `models`, and {size.images:,} images in `data`"
-                advice.append(f"About {wanted}, would decide {shown}.")
+                wanted = f"{size.seeds} unused seed(s) an entry and {size.images:,} images"
+                advice.append(f"A new study of about {wanted} would decide {shown}.")
         headings = ["Model", "Verdict", HEADINGS[self.measure], "Difference", "95% interval"]
         return Cells(headings, rows, [*self.notes, *advice], text_columns=2)
 
@@ -178,9 +178,8 @@ def evaluate(
         if measure == "auc" and test.has_one_class:
             values[measure], intervals[measure] = math.nan, (math.nan, math.nan)
         else:
-            parts = test.outcomes(scores, measure)
-            low, high = statistics.share_interval(parts[None], test.groups)
-            values[measure], intervals[measure] = float(parts.mean()), (float(low), float(high))
+            values[measure] = float(metrics.image_parts(test.parts(scores, measure)).mean())
+            intervals[measure] = statistics.mean_share_interval(test.parts(scores, measure), test.groups)
     facts = {"labels": test.labels, "scores": scores, "counted": test.counted, "class_names": network.class_names}
     return Evaluation(**values, intervals=intervals, **facts, notes=test.notes)  # type: ignore[arg-type]
 
@@ -202,7 +201,7 @@ def compare(
     The intervals allow for the luck of the seeds and of the images, and hold together for the whole table.
 
     Args:
-        models: By name, a list of models or results of `fit`, one a seed. Every entry needs the same number of seeds.
+        models: By name, a list of models or results of `fit`, each with its own seed. Every entry needs as many.
         data: In any form that `fit` takes. Images that any of the models has seen are left out, as in `evaluate`.
         measure: `accuracy`, `balanced_accuracy` or `auc`.
         margin: An entry is `equivalent` if its whole interval lies within this of zero.
@@ -227,8 +226,9 @@ def compare(
     for name, scores in zip(entries, np.split(np.stack(test.scores), len(entries)), strict=True):
         if len({each.tobytes() for each in scores}) < len(scores):
             raise UserError(f"models: two of {name!r} give the very same scores. Train each anew, with its own `seed`.")
-        outcomes.append([test.outcomes(each, measure) for each in scores])
-    found = statistics.compare(np.array(outcomes), test.groups, margin=margin, bound=1)
+        outcomes.append([metrics.image_parts(test.parts(each, measure)) for each in scores])
+    weights = None if measure == "accuracy" else metrics.image_weights(test.parts(test.scores[0], measure))
+    found = statistics.compare(np.array(outcomes), test.groups, weights=weights, margin=margin, bound=1)
     means, count = dict(zip(entries, np.mean(outcomes, axis=(1, 2)).tolist(), strict=True)), len(outcomes[0])
     seeds_note = f"{count} seeds each." if count > 1 else "One seed each, so the verdicts hold for these weights only."
     return Comparisons(dict(zip(list(entries)[1:], found, strict=True)), means, measure, [seeds_note, *test.notes])
@@ -247,7 +247,13 @@ def _entries(models: Mapping[str, Any]) -> dict[str, list[Model]]:
     if len(counts := {len(seeds) for seeds in listed.values()}) > 1 or 0 in counts:
         found = ", ".join(f"{name!r} has {len(seeds)}" for name, seeds in listed.items())
         raise UserError(f"models: {found}. Give every entry the same number of seeds, and at least one.")
-    return {name: list(map(_opened, seeds)) for name, seeds in listed.items()}
+    entries = {name: list(map(_opened, seeds)) for name, seeds in listed.items()}
+    for name, own in entries.items():
+        seeds = [model.metadata["seed"] for model in own if "seed" in model.metadata]
+        if len(set(seeds)) < len(seeds):
+            cause = f"several of {name!r} were trained with seed {max(seeds, key=seeds.count)}, and so share their luck"
+            raise UserError(f"models: {cause}. Give each `fit` its own `seed`, or compare one of them.")
+    return entries
 
 
 class _TestSet:
@@ -284,10 +290,10 @@ class _TestSet:
         for note in self.notes[1 + len(chosen) :]:
             warnings.warn(note, stacklevel=3)
 
-    def outcomes(self, scores: np.ndarray, measure: str) -> np.ndarray:
-        """A number for each counted image, whose mean is the measure."""
+    def parts(self, scores: np.ndarray, measure: str) -> metrics.ClassParts:
+        """Of the counted images."""
         scores, labels = scores[self.counted], self.labels[self.counted]
         if measure == "auc":
-            return metrics.auc_parts(scores, labels)
-        correct = (scores.argmax(1) == labels).astype(float)
-        return correct if measure == "accuracy" else metrics.balanced_accuracy_parts(correct, labels)
+            return metrics.auc_by_class(scores, labels)
+        # Accuracy is the recall of all the images as one class.
+        return metrics.recall_by_class(scores.argmax(1) == labels, labels if measure != "accuracy" else 0 * labels)

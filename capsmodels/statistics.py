@@ -7,13 +7,14 @@ among a table's differences and the planned looks at them.
 
 import math
 import statistics
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import product
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy.optimize import brentq
 from scipy.special import stdtrit
 
 ALPHA = 0.05
@@ -41,12 +42,23 @@ def spread(values: Sequence[float]) -> Spread | None:
 class Cases:
     """The independent units of a test set: its groups, or else its images."""
 
-    def __init__(self, images: int, groups: ArrayLike | None, name: str = "groups") -> None:
+    def __init__(
+        self, images: int, groups: ArrayLike | None, name: str = "groups", weights: ArrayLike | None = None
+    ) -> None:
         self.of_image = np.arange(images) if groups is None else np.unique(groups, return_inverse=True)[1]
         if self.of_image.shape != (images,):
             raise ValueError(f"{name} needs one entry for each of the {images} images, and has {self.of_image.size}.")
-        self.shares = np.bincount(self.of_image) / images
-        self.freedom = max(1.0, 1 / np.square(self.shares).sum() - 1)  # a few large groups count as few
+        if weights is not None and np.shape(weights) != (images,):
+            raise ValueError(f"weights needs one entry for each of the {images} images, and has {np.size(weights)}.")
+        totals = np.bincount(self.of_image, None if weights is None else np.asarray(weights, dtype=float))
+        reach = totals / totals.sum()  # the most that each case can move the measure
+        of_variance = np.square(reach) / np.square(reach).sum()
+        self.are_weighted = weights is not None
+        self.shares = of_variance if self.are_weighted else reach
+        self.count = 1 / np.square(self.shares).sum()  # A few large groups, or a rare class, count as few.
+        self.freedom = max(1.0, self.count - 1)
+        # What no case has shown may still happen in the next: the variance if one had gone wholly each way.
+        self.least = 2 * float(of_variance @ np.square(reach))
 
     def deviations(self, outcomes: np.ndarray) -> np.ndarray:
         """[..., images] -> [..., cases], whose squares sum to the variance of the mean over the images."""
@@ -146,7 +158,10 @@ class Comparison:
     noise: Noise | None = field(default=None, repr=False)
 
     def needed(self) -> Size | None:
-        """About the smallest study that would decide, if the difference and its noise stay as they are."""
+        """About the smallest new study that would decide, if the difference and its noise stay as they are.
+
+        It needs seeds of its own. To add seeds to this one, plan `looks` beforehand.
+        """
         if self.noise is None:
             return None
         seeds, images = self.size
@@ -188,6 +203,8 @@ def _noise(gaps: np.ndarray, cases: Cases, folds: Cases | None, least: float, al
     by_fold = Scatter()
     if folds and len(folds.shares) > 1:
         by_fold = Scatter(float(np.square(folds.deviations(gaps.mean(0))).sum()), between_images, folds.freedom)
+    if cases.are_weighted:  # A rare class's few disagreements are skewed. Half a case each way allows for it (Agresti).
+        least = max(least, between_images + least / 2)
     return Noise(between_images, cases.freedom, least, by_seed, by_fold, alpha)
 
 
@@ -196,6 +213,7 @@ def compare(
     groups: ArrayLike | None = None,
     *,
     folds: ArrayLike | None = None,
+    weights: ArrayLike | None = None,
     looks: Sequence[int] | None = None,
     margin: float = MARGIN,
     alpha: float = ALPHA,
@@ -208,6 +226,8 @@ def compare(
             the same seeds and images.
         groups: [images], each image's group.
         folds: [images], under cross-validation the fold in which each image was tested.
+        weights: [images], if they count unequally in the measure. Balanced accuracy and AUC need those of
+            `capsmodels.metrics.image_weights`, or a rare class makes the intervals too narrow.
         looks: The numbers of seeds at which you planned to judge the table, such as `[5, 10, 20]`. `outcomes` has one
             of them. The intervals then hold at every look, so you may stop at the first verdict.
         margin: A setting that is neither `higher` nor `lower` is `equivalent` if its interval lies within this of zero.
@@ -226,7 +246,8 @@ def compare(
     (baseline, *others), size = values, Size(*values.shape[1:])
     if looks is not None and size.seeds not in looks:
         raise ValueError(f"outcomes has {size.seeds} seeds, and looks plans {list(looks)}. Judge at a planned number.")
-    cases, by_fold = Cases(size.images, groups), None if folds is None else Cases(size.images, folds, "folds")
+    cases = Cases(size.images, groups, weights=weights)
+    by_fold = None if folds is None else Cases(size.images, folds, "folds")
     judgements = len(others) * (1 if looks is None else len(set(looks)))
 
     def one(setting: np.ndarray) -> Comparison:
@@ -238,8 +259,8 @@ def compare(
         difference = float(gaps.mean())
         if len(cases.shares) < 2:
             return Comparison(difference, -end, end, "undecided", margin, size)
-        # Two models that agree on every image may still differ on the next: allow for one disagreement each way.
-        least = 2 / size.images**2 if np.isin(pair, (0, 1)).all() else 0.0
+        is_share = cases.are_weighted or np.isin(pair, (0, 1)).all() or (bound == 1 and groups is not None)
+        least = cases.least if is_share else 0.0
         noise, *by_seed = (_noise(each, cases, by_fold, least, alpha / judgements) for each in (gaps, *gaps[:, None]))
         alone = {_verdict(gap, own.half_width(), margin) for gap, own in zip(gaps.mean(1), by_seed, strict=True)}
         half, every_seed = noise.half_width(), alone.pop() if len(alone) == 1 else "undecided"
@@ -250,10 +271,17 @@ def compare(
 
 
 def compare_pairs(
-    pairs: Sequence[tuple[ArrayLike, ArrayLike]], groups: ArrayLike | None = None, **options: Any
+    pairs: Sequence[tuple[ArrayLike, ArrayLike]],
+    groups: ArrayLike | None = None,
+    *,
+    alpha: float = ALPHA,
+    **options: Any,
 ) -> list[Comparison]:
-    """A table in which each setting has a baseline of its own: (baseline, setting), both [seeds, images]."""
-    return [compare(np.stack(pair), groups, alpha=ALPHA / len(pairs), **options)[0] for pair in pairs]
+    """A table in which each setting has a baseline of its own: (baseline, setting), both [seeds, images].
+
+    The other arguments are those of `compare`, and `alpha` is for the whole table.
+    """
+    return [compare(np.stack(pair), groups, alpha=alpha / len(pairs), **options)[0] for pair in pairs]
 
 
 def ratio_outcomes(numerators: np.ndarray, denominators: np.ndarray) -> np.ndarray:
@@ -270,9 +298,43 @@ def share_interval(outcomes: ArrayLike, groups: ArrayLike | None = None) -> tupl
     It is Wilson's interval, at the number of independent images that the outcomes are worth (Korn and Graubard).
     """
     values = np.asarray(outcomes, dtype=float).mean(0)
-    cases, share, z = Cases(len(values), groups), float(values.mean()), critical_value(math.inf, ALPHA)
-    variance, worth = float(np.square(cases.deviations(values)).sum()), float(len(cases.shares))
-    if worth > 1 and variance > 1e-20 and (groups is not None or not np.isin(outcomes, (0, 1)).all()):
-        worth = min(len(values), share * (1 - share) / variance * (z / critical_value(cases.freedom, ALPHA)) ** 2)
-    centre, half = share + z**2 / (2 * worth), z * math.sqrt(share * (1 - share) / worth + z**2 / (4 * worth**2))
-    return max(0, (centre - half) / (1 + z**2 / worth)), min(1, (centre + half) / (1 + z**2 / worth))
+    return mean_share_interval([(values, np.ones(len(values), bool))], groups)
+
+
+def mean_share_interval(
+    shares: Iterable[tuple[np.ndarray, np.ndarray]], groups: ArrayLike | None = None
+) -> tuple[float, float]:
+    """For the mean of several shares, such as each class's recall: the score interval, which for one is Wilson's.
+
+    Each share is a number for every image, whose mean it is, and a mask of the images that limit how well it is known.
+    """
+    z, found, summed, apart = critical_value(math.inf, ALPHA), [], np.zeros(1), 0.0
+    for number, (parts, members) in enumerate(shares):
+        if not number:
+            cases = Cases(len(parts), groups)
+        own, deviations = Cases(int(members.sum()), cases.of_image[members]), cases.deviations(parts)
+        share, variance = min(1.0, max(0.0, parts.mean())), float(np.square(deviations).sum())
+        worth = share * (1 - share) / max(variance, own.least) * (z / critical_value(own.freedom, ALPHA)) ** 2
+        found.append((share, min(max(worth, own.count), len(parts))))
+        summed, apart = summed + deviations, apart + variance
+    # Shares that rise and fall together, as those of one patient's classes do, cancel less of each other's luck.
+    together = max(1.0, np.square(summed).sum() / apart) if apart > 1e-20 else 1.0
+    seen, worths = np.array(found).T
+    limit = z**2 * together
+    return 1 - _upper_end(1 - seen, worths, limit), _upper_end(seen, worths, limit)
+
+
+def _upper_end(seen: np.ndarray, counts: np.ndarray, limit: float) -> float:
+    """The highest mean of binomial shares whose score statistic is `limit`."""
+
+    def likeliest(pull: float) -> np.ndarray:
+        """The shares that best fit what was seen, among all with their mean. `pull` is the Lagrange multiplier."""
+        slack = counts / pull - 1
+        return (np.sqrt(slack**2 + 4 * seen * (slack + 1)) - slack) / 2
+
+    def excess(log_pull: float) -> float:
+        return math.exp(log_pull) * float((likeliest(math.exp(log_pull)) - seen).sum()) - limit
+
+    if (seen > 1 - 1e-8).all():
+        return 1.0
+    return min(1.0, float(likeliest(math.exp(brentq(excess, 0, 25))).mean()))

@@ -60,13 +60,15 @@ def by_seed(records: list[TrialRecord]) -> list[TrialRecord]:
 
 
 def _mean_of(folds: list[TrialRecord]) -> TrialRecord:
-    epochs = zip(*(fold.history for fold in folds), strict=False)  # `stop_at_accuracy` may end some early.
+    """A fold that stopped early counts with its last epoch from then on, so the curve shows no jump."""
+    last = max(len(fold.history) for fold in folds)
+    epochs = [[fold.history[min(place, len(fold.history) - 1)] for fold in folds] for place in range(last)]
     return replace(
         folds[0],
         name=folds[0].name.removesuffix(" fold=1"),
         history=[
-            {name: fmean(row[name] for row in rows if name in row) for name in rows[0]} | {"epoch": rows[0]["epoch"]}
-            for rows in epochs
+            {name: fmean(row[name] for row in rows if name in row) for name in rows[0]} | {"epoch": epoch}
+            for epoch, rows in enumerate(epochs, start=1)
         ],
         val_accuracy=fmean(fold.val_accuracy for fold in folds),
         best_val_score=fmean(fold.val_score for fold in folds),

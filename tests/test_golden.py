@@ -7,6 +7,7 @@ import torch
 
 from capsmodels import kernels, layers, metrics
 from capsmodels.kernels import scaling
+from pipeline.store.edits import edited_files
 from tests.support import golden
 
 CASES, RECORDED = golden.cases(), json.loads(golden.RECORDED.read_text())
@@ -23,6 +24,11 @@ def test_the_numbers_move_only_with_a_version(name):
     assert recorded.get("code") == CASES[name].code, "Record the new version: python -m tests.support.golden"
     numbers = golden.run(CASES[name])
     assert not golden.has_moved(numbers, recorded["numbers"]), f"Raise one of {CASES[name].code}. Now: {numbers}"
+
+
+def test_the_code_is_recorded():
+    advice = "To release these edits, raise the version of whatever they can move. Then: python -m tests.support.golden"
+    assert list(edited_files()) == [], advice
 
 
 def test_a_change_to_the_validation_score_is_caught(monkeypatch):

@@ -184,7 +184,12 @@ def _add_project_commands(add: Callable[..., argparse.ArgumentParser]) -> None:
     trials = add("trials", commands.in_the_pipeline, "list, keep, clean or sync the trial store")
     actions = trials.add_subparsers(dest="subcommand", required=True)
     listing = actions.add_parser("list", help="every trial, its state and size, and whether it is needed")
-    keep = actions.add_parser("keep", help="accept the trials that differ from today's only in code")
+    keep = actions.add_parser("keep", help="accept the trials that differ from today's only in edited code")
+    keep.add_argument(
+        "--any-version",
+        action="store_true",
+        help="also those of earlier versions of our models and trainer, whose results the changelog may call wrong",
+    )
     clean = actions.add_parser("clean", help="remove the trials that params.yaml does not need, sweeps among them")
     actions.add_parser("sync", help="create or complete the MLflow run of every trial in the store")
     for action in (keep, clean):

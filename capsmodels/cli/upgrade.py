@@ -13,9 +13,14 @@ VERSION_FILE = "capsmodels-version.txt"  # Only a project of version 0.1 has it.
 HAS_ITS_OWN_CODE = (
     "This project holds its own copy of version 0.1's pipeline. Make a new one with `capsmodels init`, move "
     "params.yaml, dvc.lock, .trials, outputs, mlflow.db and mlartifacts there, and put your own questions and data "
-    "sources in its plugins/. Then run `capsmodels trials keep --yes` and `dvc repro`."
+    "sources in its plugins/. Then run `dvc repro`."
 )
-RENEWED = ("dvc.yaml", "pipeline/__init__.py", "stages/__init__.py")
+RENEWED = ("dvc.yaml", "pipeline/", "stages/", ".dvc/plots/", "docs/")
+# The fingerprints of those files as earlier releases wrote them. Add the old one whenever a file changes.
+EARLIER = {
+    "docs/cluster/ray-up.yaml": ["595e03321b77"],
+    "docs/cluster/slurm.sbatch": ["6b484c27229d"],
+}
 
 
 def refuse_stages_that_are_gone() -> None:
@@ -40,18 +45,19 @@ def upgrade(folder: Path) -> str:
             f"{folder / 'dvc.yaml'} was edited, so nothing was changed. Move it away and run `capsmodels init`, "
             "which writes the new one and keeps all else. Then make your edits again."
         )
-    renewed = {
-        name: content
-        for name, content in project_files().items()
-        if not (folder / name).exists() or (name in RENEWED and (folder / name).read_bytes() != content)
-        if name in RENEWED or name.startswith((".dvc/plots/", "docs/"))
-    }
+    renewed, edited = {}, []
+    for name, content in project_files().items():
+        present = fingerprint((folder / name).read_bytes()) if (folder / name).exists() else None
+        if not name.startswith(RENEWED) or present == fingerprint(content):
+            continue
+        if name == "dvc.yaml" or present in (None, *EARLIER.get(name, [])):
+            renewed[name] = content
+        else:
+            edited.append(f"Kept your {name}, which was edited. To get ours, move it away and upgrade again.")
     if (watched := folder / "outputs/watched").is_dir():
         shutil.rmtree(watched)  # It holds links to the user's data. They are removed, and not followed.
     (folder / "outputs/installed.txt").unlink(missing_ok=True)
     for name, content in renewed.items():
         write_atomically(folder / name, content)
-    if not renewed:
-        return "The project is up to date."
-    next_steps = "Next, so that no finished trial is trained again:\n  capsmodels trials keep --yes\n  dvc repro"
-    return f"Renewed {', '.join(renewed)}.\n{next_steps}"
+    done = f"Renewed {', '.join(renewed)}." if renewed else "The project is up to date."
+    return "\n".join([done, *edited, "Now run `dvc repro`. It trains again only where results can have changed."])

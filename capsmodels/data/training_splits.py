@@ -48,6 +48,10 @@ class Split(NamedTuple):
     def digest(self) -> str:
         return hashlib.sha256(self.given_labels.tobytes() + self.moments.tobytes()).hexdigest()[:16]
 
+    def checksum(self) -> str:
+        """Unlike the digest, it tells where each pixel lies, and which of the model's classes each label is."""
+        return hashlib.sha256(self.labels.tobytes() + self.marks.signatures.tobytes()).hexdigest()[:16]
+
 
 class TrainingSplits(NamedTuple):
     train: Split

@@ -56,7 +56,7 @@ class SpreadLoss(nn.Module):
         return ops.spread_loss(scores, labels, margin, weights)
 
     def extra_repr(self) -> str:
-        return f"margin {self.first} → {self.last}"
+        return f"margin {self.first} -> {self.last}"
 
 
 class ClassLoss:

@@ -94,7 +94,7 @@ class Trainer:
         self.model, self.training_source, self.validation_source = model, train, val
         self.recipe, self.seed, self.ranks = recipe, seed, Ranks.of_this_process()
         self.device = device = model.input_mean.device
-        self.model.metadata["recipe"] = recipe.model_dump()
+        self.model.metadata |= {"recipe": recipe.model_dump(), "seed": seed}
         refuse_unusable(recipe, model, train.fixed_batch(torch.arange(1, device=device)).labels.ndim > 1)
         if isinstance(model, ClassLoss):
             model.shape_loss(class_weights(recipe, model.class_names, train.labels), recipe.label_smoothing)

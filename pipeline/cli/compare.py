@@ -82,9 +82,9 @@ def run(arguments: argparse.Namespace) -> None:
         console.print("", settings.caption, *[for_terminal(settings)] * bool(settings.rows), sep="\n")
     table = _table(chosen, entries, differences)
     if arguments.csv:
-        write_csv(arguments.csv, csv_rows(table))
+        write_csv(arguments.csv.resolve(), csv_rows(table))
     if arguments.latex:
-        write_atomically(arguments.latex, as_latex(table).encode())
+        write_atomically(arguments.latex.resolve(), as_latex(table).encode())
 
 
 def _table(chosen: dict[str, Path], entries: list[Entry], differences: Differences) -> Table:

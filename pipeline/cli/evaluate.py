@@ -3,6 +3,7 @@
 import argparse
 import sys
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -25,7 +26,7 @@ from capsmodels.prediction import open_model
 from capsmodels.scored_set import marks_of, scored_by
 from capsmodels.seen_images import ROLES, new_images
 from capsmodels.splitting.assignment import SPLITS, TEST, TRAIN, UNUSED
-from capsmodels.statistics import share_interval
+from capsmodels.statistics import mean_share_interval, share_interval
 from capsmodels.validation import validate
 from pipeline.data.given_splits import likely_split
 from pipeline.data.settings import DataSettings
@@ -116,26 +117,28 @@ def _kind(path: Path) -> str:
 def _table(
     scores: np.ndarray, labels: np.ndarray, groups: np.ndarray | None, names: list[str], positive: int | None
 ) -> Table:
-    correct, everything, present = scores.argmax(1) == labels, np.ones(len(labels), bool), np.unique(labels)
-    rows = [("Accuracy", correct, everything)]
-    if len(present) > 1:
-        rows += [
-            ("Balanced accuracy", metrics.balanced_accuracy_parts(correct, labels), everything),
-            ("AUC", metrics.auc_parts(scores, labels), everything),
-            ("Macro F1", metrics.macro_f1_parts(scores, labels), everything),
-        ]
+    correct, present = scores.argmax(1) == labels, np.unique(labels)
+    rows = [("Accuracy", correct.mean(), share_interval(correct[None], groups), len(labels))]
+    over_classes = {
+        "Balanced accuracy": partial(metrics.recall_by_class, correct),
+        "AUC": partial(metrics.auc_by_class, scores),
+        "Macro F1": partial(metrics.f1_by_class, scores),
+    }
+    for name, parts in over_classes.items() if len(present) > 1 else ():
+        value, interval = metrics.image_parts(parts(labels)).mean(), mean_share_interval(parts(labels), groups)
+        rows.append((name, value, interval, len(labels)))
     for label in present:
-        word = "Recall" if len(names) == 2 else "Accuracy"
+        word, own = "Recall" if len(names) == 2 else "Accuracy", labels == label
         if positive is not None:
             word = "Sensitivity" if label == positive else "Specificity"
-        rows.append((f"{word} ({names[label]})", correct[labels == label], labels == label))
+        interval = share_interval(correct[None, own], None if groups is None else groups[own])
+        rows.append((f"{word} ({names[label]})", correct[own].mean(), interval, own.sum()))
     unit = "images" if groups is None else "groups"
     headings = (Column(heading, justify="right") for heading in ("Value", f"95% interval over {unit}", "Images"))
     table = Table("Measure", *headings, box=None)
-    for name, parts, mask in rows:
-        low, high = share_interval(parts[None], None if groups is None else groups[mask])
+    for name, value, (low, high), images in rows:
         shown = Text(name if name.isprintable() else repr(name))
-        table.add_row(shown, f"{parts.mean():.3f}", f"{low:.3f} to {high:.3f}", f"{mask.sum():,}")
+        table.add_row(shown, f"{value:.3f}", f"{low:.3f} to {high:.3f}", f"{images:,}")
     return table
 
 

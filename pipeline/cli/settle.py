@@ -103,7 +103,7 @@ def _line(standing: Standing, cost: dict[str, float], goes_on: bool) -> str:
     if look := standing.next_look:
         verb = "Going on to" if goes_on else "The budget does not reach to"
         return f"{text}\n  {verb} {look.seeds} seeds: {_cost_text(cost)}."
-    cause = "That was its last look" if reached.seeds == standing.looks[-1] else "No number of seeds can decide it"
+    cause = "That was its last look" if reached.seeds == reached.looks[-1] else "No number of seeds can decide it"
     remedy = advice([contrast], standing.measure)
     return f"{text}\n  {cause}{'; ' * bool(remedy)}{remedy}."
 

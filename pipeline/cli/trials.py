@@ -76,13 +76,20 @@ def _keep(store: TrialStore, arguments: argparse.Namespace) -> None:
         plan_study(part)
     datasets, catalogue, kept = current_data(parts, arguments.prepared), Catalogue(store), dict[str, Trial]()
     refill_store(store, print)
+    outdated = set[str]()
     for stored, data in product(catalogue.trials(), datasets.values()):
         with suppress(UserError):  # A file that it read is gone.
             today = with_data_and_code(stored, data)
-            key = catalogue.differing_in_code(today) if today.inputs == stored.inputs else None
+            if today.inputs != stored.inputs:
+                continue
+            key = catalogue.differing_in_code(today, arguments.any_version)
+            if not key and catalogue.differing_in_code(today, any_version=True):
+                outdated.add(today.key)
             if key and key not in kept:
                 kept[key] = today
                 print(f"{stored.name}: {'; '.join(differences(stored, today))}")
+    if outdated:
+        print(f"{len(outdated)} trials are from versions whose results have been corrected since, and are not kept.")
     if not arguments.yes:
         print(f"{len(kept)} trials differ only in code. Add --yes to keep them, if it cannot change what they learn.")
         return

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from capsmodels import metrics
 from capsmodels.statistics import ALPHA, MARGIN, compare, compare_pairs, ratio_outcomes
 from pipeline.evaluation.question import ROWS
 from pipeline.evaluation.results import Ablation, Evaluation, Group
@@ -118,6 +119,30 @@ def correct(group: Group) -> np.ndarray | None:
     return group.stacked("accuracy", "correct")
 
 
+BY_CLASS: dict[str, tuple[metrics.Metric, str]] = {  # Each takes one of accuracy's arrays, and the labels.
+    "balanced_accuracy": (metrics.recall_by_class, "correct"),
+    "auc": (metrics.auc_by_class, "scores"),
+    "macro_f1": (metrics.f1_by_class, "scores"),
+}
+
+
+def class_parts(group: Group, name: str) -> metrics.ClassParts:
+    """Of a measure that is a mean over classes, as the mean over the seeds."""
+    (metric, array), labels = BY_CLASS[name], group.best.answers["accuracy"].arrays["labels"]
+    return metrics.over_seeds(metric, np.asarray(group.stacked("accuracy", array)), labels)
+
+
+def over_classes(evaluation: Evaluation, name: str, points: bool = True) -> tuple[Measure, Outcomes]:
+    measure, first = on_test_split(evaluation, name, points), evaluation.variants[0]
+    if first.stacked("accuracy", "labels") is None:  # Version 1 did not keep them.
+        return measure, lambda group: None
+
+    def outcomes(group: Group) -> np.ndarray:
+        return np.stack([metrics.image_parts(class_parts(Group("", [trial]), name)) for trial in group.trials])
+
+    return measure._replace(weights=metrics.image_weights(class_parts(first.at_look(1), name))), outcomes
+
+
 def in_conditions(evaluation: Evaluation, name: str, images: np.ndarray) -> tuple[Measure, Outcomes]:
     """Accuracy on the test images that the mask picks."""
     measure = on_test_split(evaluation, name)
@@ -139,7 +164,7 @@ def ratio(question: str, numerator: str, denominator: str) -> Outcomes:
 
 
 def _options(measure: Measure) -> dict[str, Any]:
-    return {"groups": measure.groups, "folds": measure.folds, "margin": measure.margin, "bound": measure.bound}
+    return {name: getattr(measure, name) for name in ("groups", "folds", "weights", "margin", "bound")}
 
 
 def against(

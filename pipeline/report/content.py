@@ -80,6 +80,7 @@ class Measure(NamedTuple):
     folds: np.ndarray | None = None  # likewise
     bound: float | None = None  # of a difference; by default 1 if all outcomes are between 0 and 1
     more_images: tuple[tuple[float, str], ...] = ()  # up to how many images each remedy gives, in order
+    weights: np.ndarray | None = None  # of the images, in a mean over classes
 
 
 class Contrast(NamedTuple):

@@ -15,7 +15,6 @@ class Standing:
     reached: Settled
     contrast: Contrast
     measure: Measure
-    looks: list[int]
 
     @property
     def is_decided(self) -> bool:
@@ -24,7 +23,7 @@ class Standing:
 
     @property
     def next_look(self) -> Settled | None:
-        later = [look for look in self.looks if look > self.reached.seeds]
+        later = [look for look in self.reached.looks if look > self.reached.seeds]
         if self.is_decided or not later or not self.contrast.found.seeds_could_decide():
             return None
         return self.reached.model_copy(update={"seeds": later[0]})
@@ -36,6 +35,8 @@ def standings(evaluation: Evaluation) -> list[Standing]:
         judged = judge(evaluation, name)
         for setting, contrast in judged.contrasts.items():
             seeds = contrast.found.size.seeds
-            reached = Settled(comparison=name, setting=setting, seeds=seeds, dataset=evaluation.dataset)
-            found.append(Standing(reached, contrast, judged.measure, judged.looks))
+            reached = Settled(
+                comparison=name, setting=setting, seeds=seeds, dataset=evaluation.dataset, looks=judged.looks
+            )
+            found.append(Standing(reached, contrast, judged.measure))
     return found

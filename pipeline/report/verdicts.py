@@ -34,24 +34,28 @@ def difference_cells(found: Comparison, points: bool = True) -> list[Cell]:
 
 
 def advice(undecided: Sequence[Contrast], measure: Measure) -> str:
-    """The one study that would settle them all, and how to get it."""
+    """The one study that would settle them all, and how to get it.
+
+    Only `settle` may add seeds to this study, since its looks were planned. Any other study needs seeds of its own.
+    """
     contrasts = [one for one in undecided if one.found.verdict == "undecided" and one.found.noise]
     if not contrasts:
         return ""
     sizes = [size for one in contrasts if (size := one.found.needed())]
-    more_seeds = f"raise {listed(dict.fromkeys(key for one in contrasts for key in one.seeds_keys))}"
+    keys = listed(dict.fromkeys(key for one in contrasts for key in one.seeds_keys))
+    new_seeds = f"run a new study, with only unused seeds in {keys}"
     if not sizes:
-        return f"over {MOST_SEEDS} seeds would settle it: {more_seeds}"
+        return f"over {MOST_SEEDS} seeds would settle it: {new_seeds}"
     now, needed = min(one.found.size for one in contrasts), Size(*map(max, zip(*sizes, strict=True)))
     amounts, remedies = [], []
     if needed.seeds > now.seeds:
         amounts.append(counted(needed.seeds, "seed"))
-        remedies.append("run capsmodels settle" if needed.seeds <= contrasts[0].last_look else more_seeds)
+        remedies.append("run capsmodels settle" if needed.seeds <= contrasts[0].last_look else new_seeds)
     if needed.images > now.images:
         amounts.append(counted(needed.images, "image"))
         remedies += [remedy for most, remedy in measure.more_images if needed.images <= most][:1]
     study = f"{'about' if len(sizes) == len(contrasts) else 'more than'} {listed(amounts)}"
-    return f"{study} would settle it" + (f": {listed(remedies)}" if remedies else "")
+    return f"{study} would settle it" + (f": {', and '.join(remedies)}" if remedies else "")
 
 
 def _names(contrasts: Sequence[Contrast], compared: ComparisonTable) -> str:

@@ -24,7 +24,18 @@ from pipeline.report.tables import for_terminal, write_table
 from pipeline.report.wording import counted, seeds_of
 
 MOST_ANSWERS = 5
-COMPARISON_COLUMNS = ["section", "measure", "setting", "baseline", "difference", "low", "high", "verdict", "dataset"]
+COMPARISON_COLUMNS = [
+    "section",
+    "measure",
+    "setting",
+    "baseline",
+    "difference",
+    "low",
+    "high",
+    "verdict",
+    "dataset",
+    "table",
+]
 TASK_TITLES = {
     "plain": "{}",
     "placed": "{}, placed on a canvas",
@@ -137,7 +148,8 @@ def comparison_rows(sections: list[Section], dataset: str) -> Iterator[list[obje
         for compared in section.comparisons:
             for setting, baseline, _, found, *_ in compared.contrasts:
                 numbers = [each if math.isfinite(each) else None for each in (found.difference, found.low, found.high)]
-                yield [section.name, compared.measure.name, setting, baseline, *numbers, found.verdict, dataset]
+                pair = [section.name, compared.measure.name, setting, baseline]
+                yield [*pair, *numbers, found.verdict, dataset, compared.name]
 
 
 def print_results(sections: list[Section], page: Path) -> None:

@@ -1,16 +1,14 @@
-"""The code in a job's key: a version for each part of ours, and a hash for each file of the user's.
+"""The code in a job's key: a version for each part of ours, and a hash for each file that the user wrote or edited.
 
 The code is read once. Keys are made from that copy and workers run it, whatever is edited meanwhile.
 """
 
 import ast
 import hashlib
-import importlib.util
 import inspect
 import json
 import os
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -19,8 +17,10 @@ from capsmodels.cli.template import installed_files, read_files
 from capsmodels.errors import UserError
 from capsmodels.registry import Registry
 from pipeline import paths
+from pipeline.store.edits import AROUND_THE_JOBS, edited_files, without_docstrings
+from pipeline.store.imports import OURS, files_of, imported_files, is_ours
 
-OURS = ("capsmodels", "pipeline", "stages")
+KERNELS = "capsmodels/kernels/"  # They are found by name as they run, so whatever uses one is taken to use all.
 
 Code = dict[str, str]  # such as {"model orthcaps_s": "1.2", "plugins/mine.py": "5d1f..."}
 
@@ -49,11 +49,11 @@ def _checksum(path: Path, stamp: object) -> str:
 def read_sources() -> dict[str, bytes]:
     """Our code, the plugins, and the project's files that they import, by path from the import root."""
     sources = installed_files() | read_files(Path(), paths.PLUGINS.name)
-    unread = [name for name in sources if name.partition("/")[0] not in OURS]
+    unread = [name for name in sources if not is_ours(name)]
     while unread:
         importer = unread.pop()
-        for name in _imported(importer, sources[importer]):
-            if name not in sources and Path(name).is_file():
+        for name in imported_files(importer, sources[importer]):
+            if name not in sources and not is_ours(name) and Path(name).is_file():
                 sources[name] = Path(name).read_bytes()
                 unread.append(name)
     return sources
@@ -72,16 +72,37 @@ def write_sources(folder: Path, names: list[str]) -> None:
 
 
 def code_of(registry: Registry, name: str) -> Code:
-    """The versions of the class and of its bases, if they are ours. If it has none, the hashes of its files too."""
+    """The versions of the class and of its bases, if they are ours. If it has none, the hashes of its files too.
+
+    Either way, with the hashes of the files of ours that it uses and that were edited.
+    """
     cls, label = registry.get(name), f"{registry.kind} {name}"
     ours = [base for base in reversed(cls.__mro__) if base.__module__.partition(".")[0] in OURS]
     code = {label: ".".join(str(vars(base)["version"]) for base in ours if "version" in vars(base))}
+    code |= edits_under(cls.__module__, *(base.__module__ for base in ours))
     if cls in ours and "version" in vars(cls):
         return code
-    files = _reached(f"{cls.__module__.replace('.', '/')}{end}" for end in (".py", "/__init__.py"))
+    own = [f"{cls.__module__.replace('.', '/')}{end}" for end in (".py", "/__init__.py")]
+    files = _reached(own, into_ours=False)
     if not files:  # A plugin may register a class of some installed package.
         files = {cls.__module__: Path(inspect.getfile(cls)).read_bytes()}
     return code | {file: _meaning(file, content) for file, content in sorted(files.items())}
+
+
+def edits_under(*modules: str) -> Code:
+    """The edited files of ours that those modules use, however indirectly."""
+    if not (edited := edited_files()):
+        return {}
+    return {name: edited[name] for name in sorted(files_under(*modules) & edited.keys())}
+
+
+def files_under(*modules: str) -> set[str]:
+    return set(_reached((file for module in modules for file in files_of(module)), into_ours=True))
+
+
+def versions_in(code: Code) -> Code:
+    """Without the hashes of files."""
+    return {name: value for name, value in code.items() if name == "trainer" or (" " in name and "/" not in name)}
 
 
 def model_code(model: str, options: dict[str, Any]) -> Code:
@@ -112,30 +133,19 @@ def _texts(settings: Any) -> Iterator[str]:
             yield from _texts(value)
 
 
-def _reached(start: Iterator[str]) -> dict[str, bytes]:
-    """Those of the user's files, all that they import, and the other files in `plugins/` that they mention."""
+def _reached(start: Iterable[str], into_ours: bool) -> dict[str, bytes]:
+    """Those files, all that they import, and the other files in `plugins/` that the user's mention."""
     sources, unread, found = read_sources(), list(start), dict[str, bytes]()
     others = [name for name in sources if name.startswith(f"{paths.PLUGINS}/") and not name.endswith(".py")]
     while unread:
-        if (name := unread.pop()) in sources and name not in found:
+        if (name := unread.pop()) in sources and name not in found and not name.startswith(AROUND_THE_JOBS):
             found[name] = content = sources[name]
-            unread += [*_imported(name, content), *(other for other in others if Path(other).name.encode() in content)]
+            unread += [each for each in imported_files(name, content) if into_ours or not is_ours(each)]
+            if name == f"{KERNELS}__init__.py":
+                unread += [each for each in sources if each.startswith(KERNELS)]
+            if not is_ours(name):
+                unread += [other for other in others if Path(other).name.encode() in content]
     return found
-
-
-@cache
-def _imported(name: str, source: bytes) -> list[str]:
-    """The user's files that its imports could mean. Most of them do not exist."""
-    package, modules = ".".join(Path(name).parent.parts), []
-    with suppress(SyntaxError, ValueError, ImportError):  # The loader says what is wrong with such a file.
-        for node in ast.walk(ast.parse(source if name.endswith(".py") else "")):
-            if isinstance(node, ast.Import):
-                modules += [alias.name for alias in node.names]
-            elif isinstance(node, ast.ImportFrom):
-                parent = importlib.util.resolve_name("." * node.level + (node.module or ""), package)
-                modules += [f"{parent}.{alias.name}" for alias in node.names]
-    theirs = [Path(*module.split(".")) for module in (package, *modules) if module.partition(".")[0] not in OURS]
-    return [f"{path}{end}" for each in theirs for path in (each, *each.parents[:-1]) for end in (".py", "/__init__.py")]
 
 
 @cache
@@ -143,10 +153,4 @@ def _meaning(name: str, content: bytes) -> str:
     """Blind to comments, docstrings and layout, and to nothing else."""
     if name.startswith(f"{paths.PLUGINS}/") and not name.endswith(".py"):
         return digest(content.hex(), 12)
-    tree = ast.parse(content)
-    for node in ast.walk(tree):
-        if isinstance(body := getattr(node, "body", None), list):
-            body[:] = [
-                line for line in body if not (isinstance(line, ast.Expr) and isinstance(line.value, ast.Constant))
-            ]
-    return digest(ast.unparse(tree), 12)
+    return digest(ast.unparse(without_docstrings(content)), 12)

@@ -11,11 +11,12 @@ import capsmodels
 from capsmodels.models.stored_options import as_they_were_meant
 from capsmodels.settings import dotted
 from capsmodels.training.recipe import Recipe
-from pipeline.store.code import digest
+from pipeline.store.code import digest, versions_in
 from pipeline.store.folders import KEY_LENGTH, State, TrialStore
 from pipeline.tasks import TaskSettings
 
 SETTINGS = ("model", "options", "recipe", "task", "seed")
+KEPT = ("code_hash", "code_files", "normalisation")
 MOST_FILES_NAMED = 3
 
 
@@ -67,13 +68,17 @@ class Catalogue:
                     return replace(trial, stored_as=key)
         return trial
 
-    def differing_in_code(self, trial: Trial) -> str | None:
-        """The key of the latest trial with saved work that differs in nothing else, a finished one first."""
+    def differing_in_code(self, trial: Trial, any_version: bool = False) -> str | None:
+        """The key of the latest trial with saved work that differs in nothing else, a finished one first.
+
+        A version is raised because results move, so by default the two must have the same versions.
+        """
         own = self.store[self.locate(trial).key]
         for key, stored in self._index[trial.inputs]:
             folder = self.store[key]
             is_further = own.state != State.FINISHED and (folder.state == State.FINISHED or not own.history)
-            if is_further and folder.history and stored.normalisation in (None, trial.normalisation):
+            fits = any_version or versions_in(stored.code_files) == versions_in(trial.code_files)
+            if fits and is_further and folder.history and stored.normalisation in (None, trial.normalisation):
                 return key
         return None
 
@@ -82,7 +87,7 @@ class Catalogue:
 
     def keep(self, key: str, trial: Trial) -> None:
         """Let the trial stored under `key` stand for `trial`, as long as the code stays as it is now."""
-        self.store[key].write_note("kept", {n: getattr(trial, n) for n in ("code_hash", "code_files", "normalisation")})
+        self.store[key].write_note("kept", {name: getattr(trial, name) for name in KEPT} | {"versions_checked": True})
 
     def why_stale(self, trial: Trial) -> list[str]:
         """How it differs from the nearest finished trial that has its settings or its name."""
@@ -100,10 +105,20 @@ class Catalogue:
             # One whose model or option is gone can be no trial of today's.
             with suppress(ValueError, TypeError):
                 own = _with_todays_defaults(Trial(**(described or {}).get("trial", {})))
-                for stored in [replace(own, **kept), own] if kept else [own]:
+                for stored in [*_as_kept(own, kept), own]:
                     index[stored.inputs].append((key, stored))
                     index[stored.name].append((key, stored))
         return index
+
+
+def _as_kept(trial: Trial, note: dict[str, Any] | None) -> list[Trial]:
+    """Earlier releases kept trials across versions without asking, and so kept results that they had corrected."""
+    if not note:
+        return []
+    kept = replace(trial, **{name: note[name] for name in KEPT})
+    return (
+        [kept] if note.get("versions_checked") or versions_in(kept.code_files) == versions_in(trial.code_files) else []
+    )
 
 
 def differences(old: Trial, new: Trial) -> list[str]:

@@ -14,8 +14,9 @@ from pipeline import paths
 from pipeline.evaluation.exports import file_stem
 from pipeline.evaluation.results import read_evaluations
 from pipeline.records import RECORDS_FILE, TrialRecord, read_records, write_records
-from pipeline.store.code import OURS, file_checksum, read_sources, write_sources
+from pipeline.store.code import file_checksum, read_sources, write_sources
 from pipeline.store.folders import TrialStore, read_sealed, write_sealed
+from pipeline.store.imports import is_ours
 from pipeline.tracking.tracker import Tracker
 
 REPORT = "report.html"
@@ -30,7 +31,7 @@ def archive_study(experiment: str) -> None:
             others = shutil.ignore_patterns(paths.FINISHED.name, ".*")
             shutil.copytree(source, folder, ignore=others, copy_function=_copy, dirs_exist_ok=True)
         shutil.copyfile(paths.PARAMS, folder / paths.PARAMS.name)
-        write_sources(folder, [name for name in read_sources() if name.partition("/")[0] not in OURS])
+        write_sources(folder, [name for name in read_sources() if not is_ours(name)])
     with Tracker(TrialStore(paths.trial_store()), experiment, [], print) as tracker:
         tracker.reports[name] = paths.FINISHED / name / REPORT
     print(f"Kept as {paths.FINISHED / name}. `capsmodels compare` sets it beside others.")

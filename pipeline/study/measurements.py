@@ -16,7 +16,7 @@ from pipeline.evaluation.results import Ablation, EvaluatedTrial, Group, saved_a
 from pipeline.evaluation.settings import EvaluateSettings
 from pipeline.extensions import QUESTIONS, TASKS
 from pipeline.records import TrialRecord, by_seed
-from pipeline.store.code import code_of, digest, file_checksum, files_read, installed_digest, model_code
+from pipeline.store.code import code_of, digest, edits_under, file_checksum, files_read, installed_digest, model_code
 from pipeline.store.folders import KEY_LENGTH
 from pipeline.study.plan import task_files
 from pipeline.study.planned import Member, first_seeds, planned_questions
@@ -121,7 +121,7 @@ def question_inputs(study: Study) -> dict[str, dict[str, dict[str, str]]]:
     asked = {name: QUESTIONS.get(name) for name in QUESTIONS.names() if getattr(study.evaluate, name).enabled}
     return {
         name: {
-            "code": code_of(QUESTIONS, name),
+            "code": code_of(QUESTIONS, name) | edits_under(Measurement.__module__),
             "files": files_read(question.files(getattr(study.evaluate, name)), _own_settings(study.evaluate, name)),
         }
         for name, question in asked.items()

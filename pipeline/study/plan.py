@@ -19,11 +19,12 @@ from capsmodels.validation import validate
 from pipeline import paths
 from pipeline.data.prepared import PreparedData
 from pipeline.extensions import TASKS
-from pipeline.store.code import Code, code_of, digest, files_read, model_code
+from pipeline.store.code import Code, code_of, digest, edits_under, files_read, model_code
 from pipeline.store.keys import Trial
 from pipeline.study.planned import check_planned, planned_questions
 from pipeline.study.settings import AblationSettings, Study
 from pipeline.tasks import TaskSettings
+from pipeline.training.building import build_trainer
 from pipeline.training.settings import FoldSettings
 from pipeline.training.starting_weights import INIT_FROM, checksum, read_starting_weights, refuse_seen_test_images
 
@@ -82,9 +83,8 @@ def plan_of(resolvers: Iterable[Callable[..., Trial]], study: Study, seeds: list
 
 
 def trial_code(trial: Trial) -> Code:
-    return (
-        {"trainer": str(Trainer.version)} | model_code(trial.model, trial.options) | code_of(TASKS, trial.task["name"])
-    )
+    trainer = {"trainer": str(Trainer.version)} | edits_under(build_trainer.__module__)
+    return trainer | model_code(trial.model, trial.options) | code_of(TASKS, trial.task["name"])
 
 
 def task_files(task: dict[str, Any]) -> dict[str, str]:

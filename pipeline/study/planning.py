@@ -15,6 +15,7 @@ from pipeline.extensions import SOURCES
 from pipeline.settings.datasets import naming
 from pipeline.store.code import digest, read_sources, stamp
 from pipeline.store.folders import TrialStore
+from pipeline.store.imports import is_ours
 
 # They change with every run, and data that lies in the project's own folder has them beside it.
 OWN_FILES = (
@@ -56,7 +57,8 @@ def write_plan() -> None:
     write_atomically(paths.ABLATION_INDEX, json.dumps(list(study.ablations)).encode())
     # Only a plugin's own code can say which files it would read next time.
     reads_more = any(
-        any(each.get("files") for each in own.values()) or any(name.endswith(".py") for name in own["evaluate"]["code"])
+        any(each.get("files") for each in own.values())
+        or any(name.endswith(".py") and not is_ours(name) for name in own["evaluate"]["code"])
         for own in manifests.values()
     )
     notes.write_note(

@@ -72,6 +72,7 @@ class Settled(StrictSettings):
     setting: str = Field(description="One of that comparison's `variants`.")
     seeds: int = Field(ge=1, description="The look that this setting and the baseline have reached.")
     dataset: str = Field("", description="Its label in `datasets`, if the study has several.")
+    looks: list[int] = Field([], description="All the looks that were planned. They can no longer change.")
 
 
 class Study(StrictSettings):

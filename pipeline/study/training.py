@@ -25,6 +25,7 @@ from pipeline.store.outputs import export_trials, record_of
 from pipeline.study.evaluation import checked_data, data_settings
 from pipeline.study.measurements import MeasurementPlan, still_to_make
 from pipeline.study.plan import plan_study
+from pipeline.study.planned import note_added_seeds
 from pipeline.study.preflight import check_buildable, longest_first
 from pipeline.study.settings import Study
 from pipeline.tasks import build_task
@@ -49,6 +50,8 @@ def run_stage(study: Study, stage: str) -> None:
         with naming(part.dataset):
             planned += own[name].trials(data[part.dataset])
     with open_driver(stage, stages, data, data_settings(parts), study.execution, study.name) as driver:
+        for part in parts:
+            note_added_seeds(part, planned, driver.store)
         trials = run_trials(driver, planned, study if whole else None)
         if any(trial.key in driver.failures for trial in trials):
             driver.raise_failures()

@@ -1,6 +1,6 @@
 """Numbers that each versioned part of our code must keep giving, until its version is raised.
 
-After raising a version, record them anew with `python -m tests.support.golden`.
+`python -m tests.support.golden` checks them, records those of raised versions, and then records the code as unedited.
 """
 
 import json
@@ -23,7 +23,8 @@ from capsmodels.training.trainer import Trainer
 from pipeline.data.prepared import Split
 from pipeline.evaluation.measuring import Measurement, measure, unpack
 from pipeline.extensions import QUESTIONS, TASKS
-from pipeline.store.code import code_of, file_checksum, model_code
+from pipeline.store import edits
+from pipeline.store.code import code_of, file_checksum, model_code, versions_in
 from pipeline.tasks import TaskSettings, build_task
 from pipeline.training.building import build_trainer
 from tests.support.evaluating import FEW_IMAGES
@@ -148,18 +149,17 @@ def cases() -> dict[str, Case]:
     for name, changes in MODEL_CASES:
         options = capsmodels.resolve_options(name, **TINY_OPTIONS[name] | changes)
         label = " ".join([f"model {name}", *(f"{key}={value}" for key, value in list(changes.items())[:2])])
-        found[label] = Case(model_code(name, options), partial(of_model, name, options))
+        found[label] = Case(versions_in(model_code(name, options)), partial(of_model, name, options))
     for name in layers.__all__:
         found[f"layer {name}"] = Case({"every model": str(Model.version)}, partial(of_layer, name))
     for name in TASKS.names():
-        found[f"task {name}"] = Case(code_of(TASKS, name), partial(of_task, name))
+        found[f"task {name}"] = Case(versions_in(code_of(TASKS, name)), partial(of_task, name))
     for name, recipe in RECIPES.items():
-        found[f"trainer {name}"] = Case(trainer | code_of(MODELS, "cnn"), partial(of_trainer, recipe))
-    subject = model_code("orthcaps_s", capsmodels.resolve_options("orthcaps_s")) | {
-        "weights": file_checksum(WEIGHTS)[:8]
-    }
+        found[f"trainer {name}"] = Case(trainer | versions_in(code_of(MODELS, "cnn")), partial(of_trainer, recipe))
+    subject = versions_in(model_code("orthcaps_s", capsmodels.resolve_options("orthcaps_s")))
+    subject["weights"] = file_checksum(WEIGHTS)[:8]
     for name in QUESTIONS.names():
-        found[f"question {name}"] = Case(code_of(QUESTIONS, name) | subject, partial(of_question, name))
+        found[f"question {name}"] = Case(versions_in(code_of(QUESTIONS, name)) | subject, partial(of_question, name))
     return found
 
 
@@ -184,6 +184,7 @@ def record() -> None:
             entry = recorded[name]
         lines.append(f"{json.dumps(name)}: {json.dumps(entry)}")
     RECORDED.write_text("{\n" + ",\n".join(lines) + "\n}\n")
+    (Path(__file__).parents[2] / edits.RECORD).write_text(edits.record_text())
 
 
 if __name__ == "__main__":

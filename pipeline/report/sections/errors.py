@@ -3,14 +3,13 @@
 import numpy as np
 
 from capsmodels import metrics
-from capsmodels.statistics import share_interval, spread
+from capsmodels.statistics import mean_share_interval, share_interval, spread
 from pipeline.evaluation.exports import distinct_stems
 from pipeline.evaluation.results import Evaluation
 from pipeline.report import charts, pictures
-from pipeline.report.comparisons import correct, groups_of
+from pipeline.report.comparisons import class_parts, correct, groups_of
 from pipeline.report.content import Cell, Chart, Section, Table
 from pipeline.report.rows import Row, model_table, variant_rows
-from pipeline.report.sections.overview import parts_of
 from pipeline.report.wording import counted, number, percent, share_cell, whole
 
 FEWEST_IN_BIN = 10
@@ -38,29 +37,28 @@ def _class_table(names: list[str], rows: list[Row], two_labels: bool) -> Table:
 def _metrics_table(evaluation: Evaluation, rows: list[Row]) -> Table:
     first, groups = rows[0].featured("accuracy"), groups_of(evaluation)
     labels, positive = first.arrays["labels"], first.details.get("positive")
-    everything = np.ones(len(labels), dtype=bool)
-    measures = {
-        "AUC": (parts_of(metrics.auc_parts), everything),
-        "Macro F1": (parts_of(metrics.macro_f1_parts), everything),
-    }
+    recalls = dict[str, np.ndarray]()
     caption = "Means over seeds, with 95% intervals over the test images. "
     if len(names := evaluation.data["class_names"]) > 2:
         caption += "AUC is the mean over classes, each against the rest."
     elif positive is None:
-        measures |= {f"Recall of {name}": (correct, labels == label) for label, name in enumerate(names)}
+        recalls = {f"Recall of {name}": labels == label for label, name in enumerate(names)}
         caption += "The higher score decides. No class is named in `evaluate.accuracy.positive_class`."
     else:
-        measures |= {"Sensitivity": (correct, labels == positive), "Specificity": (correct, labels != positive)}
+        recalls = {"Sensitivity": labels == positive, "Specificity": labels != positive}
         caption += f"The positive class is “{names[positive]}”, and the higher score decides."
 
     def cells(row: Row) -> list[Cell]:
-        found = [(np.asarray(outcomes(row.group))[:, mask], mask) for outcomes, mask in measures.values()]
-        return [
-            share_cell(float(parts.mean()), share_interval(parts, None if groups is None else groups[mask]), 3, 1)
-            for parts, mask in found
+        found = [
+            (row.group.mean("accuracy", name), mean_share_interval(class_parts(row.group, name), groups))
+            for name in ("auc", "macro_f1")
         ]
+        for mask in recalls.values():
+            right = np.asarray(correct(row.group))[:, mask]
+            found.append((float(right.mean()), share_interval(right, None if groups is None else groups[mask])))
+        return [share_cell(value, interval, 3, 1) for value, interval in found]
 
-    return model_table("metrics", caption, rows, "accuracy", list(measures), cells)
+    return model_table("metrics", caption, rows, "accuracy", ["AUC", "Macro F1", *recalls], cells)
 
 
 def _roc(rows: list[Row]) -> Chart:

@@ -1,16 +1,22 @@
 """The variants side by side: accuracy against size and cost."""
 
-from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 
-from capsmodels import metrics
 from capsmodels.statistics import ALPHA, share_interval
-from pipeline.evaluation.results import Evaluation, Group
+from pipeline.evaluation.results import Evaluation
 from pipeline.report import charts, published
-from pipeline.report.comparisons import Outcomes, against, baseline_variant, correct, groups_of, on_test_split
-from pipeline.report.content import Cell, Chart, ComparisonTable, Finding, Section, Table, Wording
+from pipeline.report.comparisons import (
+    Outcomes,
+    against,
+    baseline_variant,
+    correct,
+    groups_of,
+    on_test_split,
+    over_classes,
+)
+from pipeline.report.content import Cell, Chart, ComparisonTable, Finding, Measure, Section, Table, Wording
 from pipeline.report.rows import Row, model_table, variant_rows
 from pipeline.report.wording import counted, number, percent, whole
 
@@ -22,19 +28,6 @@ def accuracy_dots(evaluation: Evaluation, row: Row) -> charts.Dots:
     low, high = share_interval(np.asarray(correct(row.group)), groups_of(evaluation))
     seeds = [100 * value for value in row.group.values("accuracy", "accuracy")]
     return charts.Dots(row.label, row.look, seeds, (100 * low, 100 * high))
-
-
-def parts_of(metric: Callable[[np.ndarray, np.ndarray], np.ndarray], array: str = "scores") -> Outcomes:
-    """Each image's part in a metric of one of accuracy's arrays and the labels."""
-
-    def outcomes(group: Group) -> np.ndarray | None:
-        values, labels = group.stacked("accuracy", array), group.stacked("accuracy", "labels")
-        return None if values is None or labels is None else np.stack([*map(metric, values, labels)])
-
-    return outcomes
-
-
-BALANCED = parts_of(metrics.balanced_accuracy_parts, "correct")
 
 
 def _accuracy_table(evaluation: Evaluation, rows: list[Row]) -> Table:
@@ -94,11 +87,17 @@ def _against(rows: list[Row], name: str, title: str, x: str, positions: list[flo
     return charts.scatter(f"accuracy-{name}", title, series, x, ACCURACY)
 
 
+def _measured(evaluation: Evaluation, metric: str) -> tuple[Measure, Outcomes]:
+    if metric == "accuracy":
+        return on_test_split(evaluation), correct
+    return over_classes(evaluation, metric, points=metric != "auc")
+
+
 def _best(evaluation: Evaluation, rows: list[Row]) -> ComparisonTable:
     """The others against the highest score. Since the test split picks that, the intervals allow for every pair."""
-    metric, outcomes = ("balanced_accuracy", BALANCED) if evaluation.data["imbalanced"] else ("accuracy", correct)
+    metric = "balanced_accuracy" if evaluation.data["imbalanced"] else "accuracy"
     best = max(rows, key=lambda row: row.group.mean("accuracy", metric))
-    measure, words = on_test_split(evaluation, metric), metric.replace("_", " ")
+    (measure, outcomes), words = _measured(evaluation, metric), metric.replace("_", " ")
     return ComparisonTable(
         BEST,
         f"Which model has the highest {words}?",
@@ -113,8 +112,8 @@ def _best(evaluation: Evaluation, rows: list[Row]) -> ComparisonTable:
 def _comparisons(evaluation: Evaluation, rows: list[Row]) -> list[ComparisonTable]:
     baseline = baseline_variant(rows)
 
-    def compared(name: str, metric: str, words: str, outcomes: Outcomes, points: bool = True) -> ComparisonTable:
-        measure = on_test_split(evaluation, metric, points)
+    def compared(name: str, metric: str, words: str) -> ComparisonTable:
+        measure, outcomes = _measured(evaluation, metric)
         return ComparisonTable(
             name,
             f"Has any model a higher {words} than {baseline.label}?",
@@ -124,11 +123,11 @@ def _comparisons(evaluation: Evaluation, rows: list[Row]) -> list[ComparisonTabl
             Wording("Yes: {}", "Lower: {}", "As high: {}", +1),
         )
 
-    comparisons = [_best(evaluation, rows), compared("variant-differences", "accuracy", "test accuracy", correct)]
+    comparisons = [_best(evaluation, rows), compared("variant-differences", "accuracy", "test accuracy")]
     if evaluation.data["imbalanced"]:
-        comparisons.append(compared("variant-differences.balanced", "balanced_accuracy", "balanced accuracy", BALANCED))
+        comparisons.append(compared("variant-differences.balanced", "balanced_accuracy", "balanced accuracy"))
     if len(evaluation.data["class_names"]) == 2 and baseline.group.values("accuracy", "auc"):
-        comparisons.append(compared("variant-differences.auc", "auc", "AUC", parts_of(metrics.auc_parts), points=False))
+        comparisons.append(compared("variant-differences.auc", "auc", "AUC"))
     return comparisons
 
 
