@@ -89,6 +89,7 @@ stages:
   archive:
     desc: Keep the finished study under its name, and send its report to MLflow
     cmd: python -m stages.archive
+    always_changed: true  # DVC cannot see that a study which was pulled or applied is not kept here yet.
     deps:
       - outputs/evaluation
       - results/report.html

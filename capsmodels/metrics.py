@@ -52,13 +52,19 @@ def auc_by_class(scores: np.ndarray, labels: np.ndarray) -> ClassParts:
         others = np.sort(others)
         return (others.searchsorted(values, "left") + others.searchsorted(values, "right")) / (2 * len(others))
 
-    shares, present = class_shares(scores), np.unique(labels)
-    for label in present[-1:] if scores.shape[1] == 2 else present:  # Two classes have one curve between them.
+    def of_class(label: int) -> tuple[np.ndarray, np.ndarray]:
         member, share = labels == label, shares[:, label]
         placed = np.where(member, share_below(share, share[~member]), 1 - share_below(share, share[member]))
         area = placed[member].mean()
         parts = area + (placed - area) / np.where(member, member.mean(), 1 - member.mean())
-        yield parts, member if member.mean() <= 0.5 else ~member
+        return parts, member if member.mean() <= 0.5 else ~member
+
+    shares, present = class_shares(scores), np.unique(labels)
+    if len(present) == 2:  # Both curves rank the same pairs of images, so they are one figure.
+        (first, rarer), (second, _) = map(of_class, present)
+        yield (first + second) / 2, rarer
+    else:
+        yield from map(of_class, present)
 
 
 def f1_by_class(scores: np.ndarray, labels: np.ndarray) -> ClassParts:

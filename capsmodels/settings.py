@@ -9,6 +9,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationInfo, fie
 from capsmodels.errors import OptionError, UserError, suggest
 
 T = TypeVar("T")
+KEYED_BY_CLASS = ("class_weights", "class_names")  # Each is one value, whose keys are the user's text.
 
 OneOrMany = Annotated[list[T], BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value])]
 """A list that may be written as its lone value."""
@@ -48,7 +49,8 @@ def dotted(settings: dict[str, Any], prefix: str = "") -> dict[str, Any]:
     """`{options: {alpha: 1}}` and `{options.alpha: 1}` both give the latter."""
     flat: dict[str, Any] = {}
     for name, value in settings.items():
-        entries = dotted(value, f"{prefix}{name}.") if isinstance(value, dict) else {f"{prefix}{name}": value}
+        is_section = isinstance(value, dict) and str(name).rpartition(".")[2] not in KEYED_BY_CLASS
+        entries = dotted(value, f"{prefix}{name}.") if is_section else {f"{prefix}{name}": value}
         for key in entries.keys() & flat.keys():
             raise UserError(f"{key} is given twice. Keep one.")
         flat |= entries

@@ -20,6 +20,7 @@ from scipy.special import stdtrit
 ALPHA = 0.05
 MARGIN = 0.01
 CAUTION = 2  # degrees of freedom; set by simulation, so that equal settings differ in about ALPHA of tables
+CONTINUITY = 0.2  # of an image of the rarest class. With it, ten such images give 95% coverage at any recall.
 MOST_SEEDS = 20  # that it makes sense to advise
 IMAGE_FACTORS = (1.5, 2, 3, 5, 10, 20, 50, 100)
 
@@ -320,8 +321,11 @@ def mean_share_interval(
     # Shares that rise and fall together, as those of one patient's classes do, cancel less of each other's luck.
     together = max(1.0, np.square(summed).sum() / apart) if apart > 1e-20 else 1.0
     seen, worths = np.array(found).T
-    limit = z**2 * together
-    return 1 - _upper_end(1 - seen, worths, limit), _upper_end(seen, worths, limit)
+    limit, step = z**2 * together, 0.0
+    if len(found) > 1:  # Each share is estimated, which costs it an image (Miettinen and Nurminen).
+        worths, step = np.maximum(worths - 1, 0.5), CONTINUITY / worths.min() / len(found)
+    low, high = 1 - _upper_end(1 - seen, worths, limit), _upper_end(seen, worths, limit)
+    return max(0.0, float(low - step)), min(1.0, float(high + step))
 
 
 def _upper_end(seen: np.ndarray, counts: np.ndarray, limit: float) -> float:
@@ -337,4 +341,4 @@ def _upper_end(seen: np.ndarray, counts: np.ndarray, limit: float) -> float:
 
     if (seen > 1 - 1e-8).all():
         return 1.0
-    return min(1.0, float(likeliest(math.exp(brentq(excess, 0, 25))).mean()))
+    return float(likeliest(math.exp(brentq(excess, -10, 25))).mean())

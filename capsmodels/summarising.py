@@ -47,7 +47,7 @@ class Summary(ShownAsTable):
         def counts(of: Any) -> list[str]:
             return [f"{count:,}" for count in (of.parameters, of.multiply_adds, of.other_operations)]
 
-        rows = [[each.name, each.kind, "×".join(map(str, each.output_shape)), *counts(each)] for each in self.layers]
+        rows = [[each.name, each.kind, "x".join(map(str, each.output_shape)), *counts(each)] for each in self.layers]
         notes = [WHAT_IS_COUNTED]
         if self.layers[-1].name == "decoder":
             notes.append("The totals of operations are without the decoder.")

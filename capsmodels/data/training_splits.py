@@ -1,6 +1,7 @@
 """The training and validation images of `fit`, by the pipeline's rules against leaks."""
 
 import hashlib
+import zlib
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -40,17 +41,20 @@ class Split(NamedTuple):
     given_labels: np.ndarray
     moments: np.ndarray
     marks: Marks
+    checksums: np.ndarray  # of each image's values in their order
 
     def subset(self, positions: np.ndarray) -> "Split":
         labels, given, own = (column[positions] for column in (self.labels, self.given_labels, self.moments))
-        return Split(self.reader.subset(positions), labels, given, own, self.marks.take(positions))
+        return Split(
+            self.reader.subset(positions), labels, given, own, self.marks.take(positions), self.checksums[positions]
+        )
 
     def digest(self) -> str:
         return hashlib.sha256(self.given_labels.tobytes() + self.moments.tobytes()).hexdigest()[:16]
 
     def checksum(self) -> str:
         """Unlike the digest, it tells where each pixel lies, and which of the model's classes each label is."""
-        return hashlib.sha256(self.labels.tobytes() + self.marks.signatures.tobytes()).hexdigest()[:16]
+        return hashlib.sha256(self.labels.tobytes() + self.checksums.tobytes()).hexdigest()[:16]
 
 
 class TrainingSplits(NamedTuple):
@@ -89,7 +93,7 @@ def training_splits(
 
     splits, relatives = _without_leaks(parts, np.concatenate(numbers), names, choices)
     wholes = [
-        Split(part.reader, own, part.labels.values, part.moments, Marks(part.survey.signatures, kin))
+        Split(part.reader, own, part.labels.values, part.moments, Marks(part.survey.signatures, kin), part.checksums)
         for part, own, kin in zip(parts, numbers, np.split(relatives, [len(reader)]), strict=False)
     ]
     unchanged = wholes[0].subset(rows := np.flatnonzero(splits[: len(reader)] == TRAIN))
@@ -108,13 +112,17 @@ class _Surveyed:
 
     def __init__(self, reader: Reader) -> None:
         self.reader, self.survey, self.has_resized, found = reader, Survey(reader.description), False, []
+        checksums = list[int]()
         size = max(1, _VALUES_AT_ONCE // int(np.prod(reader.shape))) if reader.examples.is_array else ITEMS_AT_ONCE
         chunks = reader.chunks(size, surveyed=True)
         for chunk in with_progress(chunks, -(-len(reader) // size), f"Reading {reader.examples.role}"):
             self._check(chunk)
             self.survey.add(chunk)
             values = np.asarray(chunk.stored) if chunk.are_plain_bytes else chunk.pixels.numpy()
-            found.append(moments(rounded(values) if reader.description.are_pictures else values))
+            values = rounded(values) if reader.description.are_pictures else values
+            found.append(moments(values))
+            checksums += map(zlib.crc32, np.ascontiguousarray(values))
+        self.checksums = np.array(checksums, np.uint32)
         self.moments, self.labels = np.concatenate(found), self.survey.labels(reader.examples)
 
     def _check(self, chunk: Chunk) -> None:

@@ -35,4 +35,4 @@ class FlatCapsules(CapsuleLayer):
         return self.norm(summed.flatten(1)[..., None, None]).view_as(summed)
 
     def extra_repr(self) -> str:
-        return "{}×{} -> {} × {}D".format(*self.weight.shape)
+        return "{}x{} -> {} x {}D".format(*self.weight.shape)

@@ -44,7 +44,7 @@ class PrimaryMatrixCapsules(PrimaryCapsules):
         return _trace_of(produced)
 
     def extra_repr(self) -> str:
-        return f"{self.types} × 4×4"
+        return f"{self.types} x 4x4"
 
 
 class MatrixPruning(CapsuleLayer):

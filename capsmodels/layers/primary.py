@@ -57,7 +57,7 @@ class PrimaryCapsules(CapsuleLayer):
         return self.squash(to_capsule_map(self.norm(convolved), self.dim))
 
     def extra_repr(self) -> str:
-        return f"{self.types} × {self.dim}D"
+        return f"{self.types} x {self.dim}D"
 
 
 class _Convolution(nn.Conv2d):

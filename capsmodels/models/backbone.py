@@ -146,7 +146,7 @@ class Backbone(nn.Module):
         return channels, height, width
 
     def extra_repr(self) -> str:
-        return f"{self.name} on {self.input_size[0]}×{self.input_size[1]}{', frozen' if self.frozen else ''}"
+        return f"{self.name} on {self.input_size[0]}x{self.input_size[1]}{', frozen' if self.frozen else ''}"
 
 
 def backbone_side(options: dict[str, Any]) -> int | None:

@@ -140,7 +140,7 @@ class Model(WithInputRange):
         return Backbone(options, self.input_shape)
 
     def extra_repr(self) -> str:
-        return f"{self.name}: {'×'.join(map(str, self.input_shape))} -> {self.num_classes} classes"
+        return f"{self.name}: {'x'.join(map(str, self.input_shape))} -> {self.num_classes} classes"
 
     def _load_from_state_dict(self, state: Any, prefix: str, *others: Any) -> None:
         if (key := f"{prefix}input_scale") in state and self.input_scale is None:

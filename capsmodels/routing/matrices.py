@@ -33,7 +33,7 @@ class HouseholderMatrices(nn.Module):
         return ops.householder(self.vectors)[..., : self.vectors.shape[-2]]
 
     def extra_repr(self) -> str:
-        return " × ".join(map(str, (*self.vectors.shape[:-2], self.rows, self.columns)))
+        return " x ".join(map(str, (*self.vectors.shape[:-2], self.rows, self.columns)))
 
 
 class FreeMatrices(nn.Module):
@@ -47,7 +47,7 @@ class FreeMatrices(nn.Module):
         return self.weight
 
     def extra_repr(self) -> str:
-        return " × ".join(map(str, self.weight.shape))
+        return " x ".join(map(str, self.weight.shape))
 
 
 def matrices(*shape: int, orthogonal: bool) -> nn.Module:

@@ -1,6 +1,5 @@
 """The `data` section of `params.yaml`."""
 
-import os
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -14,7 +13,7 @@ from capsmodels.settings import OneOrMany, StrictSettings
 from capsmodels.splitting.leaks import Copies
 from capsmodels.validation import validate
 from pipeline.extensions import SOURCES, load_plugins
-from pipeline.paths import PARAMS, PLUGINS, project_root
+from pipeline.paths import PARAMS, PLUGINS, users_file
 from pipeline.settings.datasets import Datasets, with_changes
 from pipeline.settings.reading import read_yaml
 
@@ -127,11 +126,7 @@ class DataSettings(StrictSettings):
 
     @property
     def location(self) -> Path:
-        """`path`, with `~` expanded and backslashes read as separators."""
-        path = Path(os.path.expanduser(self.path.replace("\\", "/")))  # noqa: PTH111  (Path's raises on a stray ~)
-        # `dvc exp run --temp` works in a copy of the project that lacks the files git ignores.
-        is_copy = project_root() != Path.cwd().resolve()
-        return project_root() / path if is_copy and not path.exists() else path
+        return users_file(self.path)
 
     @property
     def model_axes(self) -> Axes | None:

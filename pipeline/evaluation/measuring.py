@@ -12,9 +12,10 @@ import torch
 import capsmodels
 from capsmodels.devices import tensor_float32
 from pipeline.data.prepared import PreparedData
-from pipeline.evaluation.question import Answer, NotApplicable
+from pipeline.evaluation.question import DISTURBED, Answer, NotApplicable
 from pipeline.evaluation.results import without_arrays
 from pipeline.evaluation.subject import Subject
+from pipeline.evaluation.timing import Disturbed
 from pipeline.extensions import QUESTIONS
 from pipeline.tasks import TaskSettings, build_task
 
@@ -53,6 +54,8 @@ def measure(job: Measurement, weights: bytes, data: PreparedData, device: torch.
             answer = question.measure(subject, question.Settings.model_validate(job.settings))
     except NotApplicable as reason:
         answer = Answer(not_applicable=str(reason))
+    except Disturbed as reason:
+        answer = Answer(details={DISTURBED: str(reason)})
     except Exception as error:
         error.add_note(f"(in evaluate.{job.question})")
         raise

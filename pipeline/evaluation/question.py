@@ -10,6 +10,7 @@ from pydantic import Field
 from capsmodels.settings import StrictSettings
 
 OUTCOME, ROWS = "outcome_", "rows_"  # how the names of the arrays of `Answer.keep` start
+DISTURBED = "disturbed"  # In an answer's details: why a timing is missing. The next evaluation tries it again.
 
 
 class QuestionSettings(StrictSettings):

@@ -20,6 +20,8 @@ AGREEING, AGREEMENT = 3, 1.1  # So many of the fastest repeats must lie within t
 REMEMBERED = 50  # repeats. One that no other ever confirms is forgotten in the end.
 SHORTEST_REPEAT = 0.002  # Seconds. Quicker work is done several times over.
 PATIENCE = 30  # Seconds of repeats, and at least twice those remembered.
+PATIENCE_AFTER_A_FAILURE = 1  # A machine that stays busy must not cost half a minute for every trial.
+_last = {"was_disturbed": False}
 LONGEST_IDLE_ANSWER = 0.001  # Seconds. An idle card answers in microseconds, and a busy one after another's time slice.
 
 
@@ -52,7 +54,7 @@ def seconds_of(work: Work, device: torch.device, budget: float) -> float:
 def _fastest(repeat: Callable[[], float | None], budget: float) -> float:
     repeat()  # This one fills the caches.
     recent, fastest, count = deque[float](maxlen=REMEMBERED), math.inf, 0
-    started = time.thread_time()
+    started, patience = time.thread_time(), PATIENCE_AFTER_A_FAILURE if _last["was_disturbed"] else PATIENCE
     while True:
         count += 1
         if (seconds := repeat()) is not None:
@@ -62,8 +64,10 @@ def _fastest(repeat: Callable[[], float | None], budget: float) -> float:
             fastest = min(fastest, best[0])
         spent = time.thread_time() - started
         if spent >= budget and fastest < math.inf:
+            _last["was_disturbed"] = False
             return fastest
-        if spent >= budget + PATIENCE and count >= 2 * REMEMBERED:
+        if spent >= budget + patience and count >= 2 * REMEMBERED:
+            _last["was_disturbed"] = True
             raise Disturbed(
                 f"of {count:,} repeats, the fastest never agreed within {AGREEMENT - 1:.0%}"
                 if len(recent) >= FEWEST_REPEATS

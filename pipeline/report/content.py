@@ -47,6 +47,7 @@ class Table:
     folded: bool = False  # detail that the reader opens when they want it
     colours: list[str] = field(default_factory=list)  # of each row's variant
     opening: bool = False  # whether it opens the report, in place of standing in its section
+    highest: str | None = None  # the name of the row that is marked for its score
 
     def is_numeric(self, column: int) -> bool:
         return any(len(row) > column and isinstance(row[column], Number) for row in self.rows)

@@ -95,6 +95,9 @@ def render_page(evaluation: Evaluation, sections: list[Section], figures: dict[s
         answers=answers,
         more_answers=[finding for finding in leading_findings(sections) if finding not in answers],
         margins=margins(evaluation),
+        shows_threshold=any(
+            "θ=" in f"{each.question}{each.headline}{each.evidence}" for each in leading_findings(sections)
+        ),
         groups=len(set(evaluation.images.groups or [])),
         seeds=min(len(group.trials) for group in evaluation.variants),
         outdated="scores" not in evaluation.variants[0].best.answers["accuracy"].arrays,

@@ -122,7 +122,8 @@ def files_read(declared: list[Path], settings: Any) -> dict[str, str]:
     for path in (Path(path) for path in declared if not Path(path).is_file()):
         raise UserError(f"{path}: a plugin's `files` names it, and there is no such file. Correct the path.")
     named = map(Path, filter(os.path.isfile, map(os.path.expanduser, _texts(settings))))
-    return {str(path): file_checksum(Path(path)) for path in (*declared, *named)}
+    root = f"{paths.project_root()}/" if paths.is_a_copy() else ""  # So that the copy's keys are the project's.
+    return {str(path).removeprefix(root): file_checksum(Path(path)) for path in (*declared, *named)}
 
 
 def _texts(settings: Any) -> Iterator[str]:

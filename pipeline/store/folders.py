@@ -167,6 +167,9 @@ class TrialFolder:
     def save_measurement(self, key: str, answer: bytes) -> None:
         write_sealed(self.path / "measurements" / key, answer)
 
+    def drop_measurement(self, key: str) -> None:
+        (self.path / "measurements" / key).unlink(missing_ok=True)
+
     def size(self) -> int:
         return sum(path.stat().st_size for path in self.path.rglob("*"))
 

@@ -41,6 +41,11 @@ def imported_files(name: str, source: bytes) -> list[str]:
     return [file for module in (package, *modules) for file in files_of(_lazy_names().get(module, module))]
 
 
+def outside_packages(name: str, source: bytes) -> set[str]:
+    """The top-level packages that it imports, other than ours."""
+    return {file.partition("/")[0] for file in imported_files(name, source) if "/" in file and not is_ours(file)}
+
+
 def _imports(node: ast.AST, package: str, skips_annotations: bool) -> Iterator[tuple[str, str]]:
     """Each name that is bound, and the dotted name that it stands for."""
     if isinstance(node, ast.Import):

@@ -26,6 +26,11 @@ WRITTEN = ".written"  # The checksum of each file that we put in a study's folde
 def archive_study(experiment: str) -> None:
     evaluations = read_evaluations(paths.EVALUATION)
     name = evaluations[0].settings.get("name") or file_stem(evaluations[0].data["name"])  # Version 1 has no name.
+    if paths.is_a_copy():  # An experiment must not take the place of the project's own study.
+        name += f".{file_stem(os.environ.get('DVC_EXP_NAME') or 'experiment')}"
+    kept = paths.finished_studies() / name
+    if _is_current(kept):
+        return
     with _replacing(name, [trial.record for each in evaluations for trial in each.trials]) as folder:
         for source in (paths.RESULTS, paths.EVALUATION):
             others = shutil.ignore_patterns(paths.FINISHED.name, ".*")
@@ -33,8 +38,23 @@ def archive_study(experiment: str) -> None:
         shutil.copyfile(paths.PARAMS, folder / paths.PARAMS.name)
         write_sources(folder, [name for name in read_sources() if not is_ours(name)])
     with Tracker(TrialStore(paths.trial_store()), experiment, [], print) as tracker:
-        tracker.reports[name] = paths.FINISHED / name / REPORT
-    print(f"Kept as {paths.FINISHED / name}. `capsmodels compare` sets it beside others.")
+        tracker.reports[name] = kept / REPORT
+    print(f"Kept as {kept}. `capsmodels compare` sets it beside others.")
+
+
+def _is_current(folder: Path) -> bool:
+    """Whether it was written from the evaluation and the report that are here now, and still has its files."""
+    sources = {REPORT: paths.RESULTS / REPORT}
+    sources |= {str(file.relative_to(paths.EVALUATION)): file for file in paths.EVALUATION.rglob("*") if file.is_file()}
+    written = _written(folder)
+    is_whole = all((folder / name).is_file() for name in written)
+    return is_whole and all(written.get(name) == file_checksum(file) for name, file in sources.items())
+
+
+def _written(folder: Path) -> dict[str, str | None]:
+    with suppress(UserError):
+        return json.loads(read_sealed(folder / WRITTEN) or "{}")
+    return {}
 
 
 def archive_sweep(name: str, records: list[TrialRecord]) -> None:
@@ -44,16 +64,16 @@ def archive_sweep(name: str, records: list[TrialRecord]) -> None:
 
 def finished() -> dict[str, Path]:
     """The oldest first."""
-    files = sorted(paths.FINISHED.glob(f"[!.]*/{RECORDS_FILE}"), key=lambda file: file.stat().st_mtime)
+    files = sorted(paths.finished_studies().glob(f"[!.]*/{RECORDS_FILE}"), key=lambda file: file.stat().st_mtime)
     return {file.parent.name: file.parent for file in files}
 
 
 @contextmanager
 def _replacing(name: str, records: list[TrialRecord]) -> Iterator[Path]:
     """An earlier one of that name gets its date as a suffix. It is dropped only if the new one has all that it had."""
-    folder = paths.FINISHED / name
-    paths.FINISHED.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".", dir=paths.FINISHED) as scratch:
+    folder = paths.finished_studies() / name
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".", dir=folder.parent) as scratch:
         new = Path(scratch, "new")
         write_records(new, records)
         yield new
@@ -75,9 +95,7 @@ def _replacing(name: str, records: list[TrialRecord]) -> Iterator[Path]:
 
 def _carry_over_own_files(old: Path, new: Path) -> bool:
     """Copy what the user has added. False if something of theirs has no place there, as a file of ours they edited."""
-    written, present = {}, _checksums(old)
-    with suppress(UserError):
-        written = json.loads(read_sealed(old / WRITTEN) or "{}")
+    written, present = _written(old), _checksums(old)
     # An earlier release listed nothing. Whatever lies under a name that we write may then be ours.
     added = [
         name
@@ -104,8 +122,11 @@ def _contents(folder: Path) -> set[str]:
 
 
 def _copy(source: str, target: str) -> None:
-    """Weights are large, and are only ever replaced whole, so they are linked where that can be done."""
-    if source.endswith(".safetensors"):
+    """Weights are large, and are only ever replaced whole, so they are linked where that can be done.
+
+    A symbolic link leads into DVC's cache, which `dvc gc` empties, so its content is copied.
+    """
+    if source.endswith(".safetensors") and not Path(source).is_symlink():
         with suppress(OSError):
             return os.link(source, target)
     shutil.copyfile(source, target)

@@ -21,7 +21,7 @@ from pipeline.data.prepared import PreparedData, load_prepared
 from pipeline.evaluation.exports import export_results
 from pipeline.evaluation.folds import pool_folds
 from pipeline.evaluation.measuring import Measurement, unpack
-from pipeline.evaluation.question import Answer
+from pipeline.evaluation.question import DISTURBED, Answer
 from pipeline.evaluation.questions.accuracy import positive_label
 from pipeline.evaluation.results import Evaluation, Images, write_evaluations
 from pipeline.evaluation.settings import MEASURES, EvaluateSettings
@@ -97,11 +97,15 @@ def evaluate(
 
 def _gathered(plan: MeasurementPlan, device: str) -> Evaluation:
     study, data = plan.study, plan.data
-    task = build_task(study.task, data)
+    task, warnings = build_task(study.task, data), [*data.warnings, *_disturbed_timings(plan)]
     return Evaluation(
         settings=evaluated_settings(study),
-        data={key: getattr(data, key) for key in ("name", "hash", "class_names", "imbalanced", "warnings")}
-        | {"input_shape": list(task.input_shape), "sizes": {split: data.size(split) for split in SPLITS}},
+        data={key: getattr(data, key) for key in ("name", "hash", "class_names", "imbalanced")}
+        | {
+            "warnings": warnings,
+            "input_shape": list(task.input_shape),
+            "sizes": {split: data.size(split) for split in SPLITS},
+        },
         device=device,
         questions=plan.questions,
         variants=plan.variants,
@@ -109,6 +113,24 @@ def _gathered(plan: MeasurementPlan, device: str) -> Evaluation:
         images=_test_images(data),
         dataset=study.dataset,
     )
+
+
+def _disturbed_timings(plan: MeasurementPlan) -> list[str]:
+    reasons = {
+        trial.record.name: answer.details[DISTURBED]
+        for trial in (item.trials[0] for item in plan.work.values())
+        for answer in trial.answers.values()
+        if DISTURBED in answer.details
+    }
+    if not reasons:
+        return []
+    name, reason = next(iter(reasons.items()))
+    warning = (
+        f"Timings of {len(reasons)} trial(s) were disturbed, and are left out of the means. For {name}, {reason}. To "
+        "try those again when the machine is quieter, run `dvc repro --force --downstream evaluate`."
+    )
+    print(warning)
+    return [warning]
 
 
 def evaluated_settings(study: Study) -> dict[str, Any]:

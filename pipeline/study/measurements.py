@@ -11,7 +11,8 @@ from capsmodels.errors import UserError
 from pipeline import paths
 from pipeline.cluster.driver import Driver
 from pipeline.data.prepared import PreparedData
-from pipeline.evaluation.measuring import Measurement, pack
+from pipeline.evaluation.measuring import Measurement, pack, unpack
+from pipeline.evaluation.question import DISTURBED
 from pipeline.evaluation.results import Ablation, EvaluatedTrial, Group, saved_answers
 from pipeline.evaluation.settings import EvaluateSettings
 from pipeline.extensions import QUESTIONS, TASKS
@@ -109,10 +110,13 @@ def applies(question: str, data: PreparedData) -> bool:
 
 def still_to_make(jobs: list[Measurement], driver: Driver) -> list[Measurement]:
     """The store takes what it lacks from the last evaluation, if it is there, as after `dvc pull`."""
+    for job in jobs:
+        if job.timed and (stored := driver.answer(job)) and DISTURBED in unpack(stored).details:
+            driver.store[job.trial_key].drop_measurement(job.key)
     missing = {job.key: job for job in jobs if not driver.answer(job)}
     for answer in saved_answers(paths.EVALUATION, set(missing)):
-        if job := missing.pop(answer.key or "", None):
-            driver.store[job.trial_key].save_measurement(job.key, pack(answer))
+        if DISTURBED not in answer.details and (wanted := missing.pop(answer.key or "", None)):
+            driver.store[wanted.trial_key].save_measurement(wanted.key, pack(answer))
     return list(missing.values())
 
 

@@ -25,16 +25,18 @@ from mlflow.utils.mlflow_tags import (
     MLFLOW_GIT_COMMIT,
     MLFLOW_PARENT_RUN_ID,
     MLFLOW_RUN_NAME,
+    MLFLOW_RUN_NOTE,
     MLFLOW_SOURCE_NAME,
 )
 
 from capsmodels.errors import UserError
-from capsmodels.settings import dotted
+from capsmodels.settings import KEYED_BY_CLASS
 from pipeline.extensions import load_plugins
 from pipeline.paths import REPORTS
-from pipeline.records import UNCOMMITTED
+from pipeline.records import RECORDS_FILE, UNCOMMITTED, read_records
 from pipeline.store.code import model_code, read_sources, write_sources
 from pipeline.store.folders import Notify, State, TrialFolder, TrialStore
+from pipeline.store.imports import is_ours, outside_packages
 from pipeline.tracking.back_off import back_off_from
 from pipeline.tracking.database import artifact_root, is_a_database, open_database
 
@@ -42,6 +44,9 @@ STATUS = {State.FINISHED: "FINISHED", State.FAILED: "FAILED", State.STOPPED: "KI
 MODEL_TRAINING = {"mlflow.experimentKind": "custom_model_development"}  # Chooses the pages that the UI shows.
 EPOCHS_A_REQUEST, METRICS_A_REQUEST = 50, 500  # MLflow takes 1,000 metrics at once.
 NESTED = ("limit", "columns")  # Of `data`: each key within these is a parameter.
+PLAIN_KEY = re.compile(r"[\w\- ]{1,64}")  # One that MLflow takes as part of a parameter's name.
+RANKED_BY = ("best_val_accuracy", "parameters", "test_")  # How the names of a logged model's metrics start.
+REPORT_LINK = "[Report of the study]"
 LOADER = Path(__file__).with_name("capsmodels_pyfunc.py")
 REQUIREMENTS = ("torch", "safetensors", "numpy", "pillow", "lazy-loader", "filelock", "imagecodecs", "tifffile")
 
@@ -81,6 +86,13 @@ class Runs:
         self.client.log_artifact(run_id, str(report))
         for page in sorted(report.with_name(REPORTS).glob("*.html")):
             self.client.log_artifact(run_id, str(page), REPORTS)
+        link = f"{REPORT_LINK}(#/experiments/{self.experiment_id}/runs/{run_id}/artifacts/{report.name})"
+        for key in (
+            {each.key for each in read_records(report.parent)} if report.with_name(RECORDS_FILE).exists() else ()
+        ):
+            # A description that the user wrote stays.
+            if (run := self.find(key)) and run.data.tags.get(MLFLOW_RUN_NOTE, REPORT_LINK).startswith(REPORT_LINK):
+                self._set_tags(run, {MLFLOW_RUN_NOTE: link})
 
     def close_abandoned_stages(self, active: list[str]) -> None:
         for run in self._search(f"{self.in_project} and attributes.status = 'RUNNING'"):
@@ -101,13 +113,37 @@ class Runs:
         elif tags["stage"] == "train" and any(run.data.tags.get(n) != tags[n] for n in (MLFLOW_RUN_NAME, "stage")):
             self.client.log_batch(run_id, tags=[RunTag(*pair) for pair in tags.items()])
         self.log_metrics(run, folder.note("evaluation") or {})
-        self._set_tags(run, {"study": (folder.note("study") or {}).get("name")} | (folder.note("tags") or {}))
+        study = {"study": (folder.note("study") or {}).get("name")}
+        # Only a variant's own seeds go by its name, so that a filter for it mixes in no other setting.
+        variant = dict.fromkeys(("variant", "based_on")) | {
+            "variant" if description["stage"] == "train" else "based_on": description["trial"]["variant"]
+        }
+        self._set_tags(run, study | variant | (folder.note("tags") or {}))
         if data := folder.note("data"):
             self._log_data(run, data)
-        if (serving := folder.note("serving")) and "model_uri" not in run.data.tags:
-            uri = log_model(self.client, run, folder.weights, description["trial"], serving)
-            self.client.set_tag(run_id, "model_uri", uri)
+        if serving := folder.note("serving"):
+            if not (uri := run.data.tags.get("model_uri")):
+                uri = log_model(self.client, run, folder.weights, description["trial"], serving)
+                self.client.set_tag(run_id, "model_uri", uri)
+            self._describe_model(uri.rpartition("/")[2], self.client.get_run(run_id))
         return run_id
+
+    def _describe_model(self, model_id: str, run: Run) -> None:
+        """Give a logged model its run's parameters and main metrics, so that models can be ranked."""
+        found = self.client.search_logged_models([self.experiment_id], f"source_run_id = '{run.info.run_id}'")
+        if not (model := next((each for each in found if each.model_id == model_id), None)):
+            return  # The user has deleted it.
+        if params := {name: value for name, value in run.data.params.items() if name not in model.params}:
+            self.client.log_model_params(model_id, params)
+        if (study := run.data.tags.get("study")) and model.tags.get("study") != study:
+            self.client.set_logged_model_tags(model_id, {"study": study})
+        has = {(each.key, each.value) for each in model.metrics or []}
+        lacking = [name for name, _ in run.data.metrics.items() - has if name.startswith(RANKED_BY)]
+        # With the run's own time and step, so that its history gains no second point.
+        points = [max(self.client.get_metric_history(run.info.run_id, name), key=_time_of) for name in lacking]
+        if points:
+            own = [Metric(each.key, each.value, each.timestamp, each.step, model_id) for each in points]
+            self.client.log_batch(run.info.run_id, own)
 
     def log_metrics(self, run: Run, metrics: dict[str, float]) -> None:
         """Only what is new, so that a second evaluation doubles nothing."""
@@ -208,7 +244,8 @@ def log_model(client: MlflowClient, run: Run, weights: Path, trial: dict[str, An
         load_plugins()
         needed = model_code(trial["model"], trial["options"])
         library = [name for name in read_sources() if name.startswith("capsmodels/") and "/weights/" not in name]
-        write_sources(code, [*library, *(needed.keys() & read_sources().keys())])
+        plugins = [name for name in needed.keys() & read_sources().keys() if not is_ours(name)]
+        write_sources(code, [*library, *plugins])
         mlflow.pyfunc.save_model(
             str(folder),
             loader_module=LOADER.stem,
@@ -217,13 +254,24 @@ def log_model(client: MlflowClient, run: Run, weights: Path, trial: dict[str, An
             mlflow_model=Model(run_id=run_id, model_id=logged.model_id),
             signature=ModelSignature(inputs, outputs),
             # Left to find these itself, MLflow takes twelve seconds.
-            pip_requirements=[f"{name}=={importlib.metadata.version(name).partition('+')[0]}" for name in REQUIREMENTS],
+            pip_requirements=_requirements(trial["options"], plugins),
         )
         client.log_model_artifacts(logged.model_id, str(folder))
     link_weights(logged.artifact_location, weights)
     client.log_outputs(run_id, [LoggedModelOutput(logged.model_id, 0)])
     client.finalize_logged_model(logged.model_id, "READY")
     return logged.model_uri
+
+
+def _requirements(options: dict[str, Any], plugins: list[str]) -> list[str]:
+    """The library's, a backbone's, and whatever the model's plugins import."""
+    names = dict.fromkeys(REQUIREMENTS)
+    if options.get("backbone") or (options.get("match_options") or {}).get("backbone"):
+        names |= dict.fromkeys(("timm", "torchvision"))
+    if packages := {package for name in plugins for package in outside_packages(name, read_sources()[name])}:
+        owners = importlib.metadata.packages_distributions()
+        names |= dict.fromkeys(owner for package in sorted(packages) for owner in owners.get(package, []))
+    return [f"{name}=={importlib.metadata.version(name).partition('+')[0]}" for name in names]
 
 
 def link_weights(artifacts: str, weights: Path) -> None:
@@ -247,15 +295,25 @@ def _tags(key: str, description: dict[str, Any]) -> dict[str, str]:
         MLFLOW_GIT_COMMIT: description["commit"],
         "trial_key": key,
         "stage": description["stage"],
-        "variant": trial["variant"],
         "data_name": description["data_name"],
         "data_hash": description["data_hash"],
         "code_hash": trial["code_hash"],
     }
 
 
-def _as_text(settings: dict[str, Any]) -> dict[str, str]:
-    return {name: value if isinstance(value, str) else json.dumps(value) for name, value in dotted(settings).items()}
+def _as_text(settings: dict[str, Any], prefix: str = "") -> dict[str, str]:
+    """By dotted name. A mapping whose keys are the user's text, or are not plain, stays one value."""
+    flat = dict[str, str]()
+    for name, value in settings.items():
+        if isinstance(value, dict) and name not in KEYED_BY_CLASS and all(map(PLAIN_KEY.fullmatch, value)):
+            flat |= _as_text(value, f"{prefix}{name}.")
+        else:
+            flat[prefix + name] = value if isinstance(value, str) else json.dumps(value)
+    return flat
+
+
+def _time_of(metric: Metric) -> int:
+    return metric.timestamp
 
 
 def _period(folder: TrialFolder) -> tuple[int, int]:

@@ -1,6 +1,8 @@
 """The examples in the docs run, and the page of equations points at things that exist."""
 
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -63,3 +65,8 @@ def test_every_option_is_documented():
     page = (ROOT / "docs/library.md").read_text(encoding="utf-8")
     for name in capsmodels.list_models():
         assert [key for key in [name, *capsmodels.resolve_options(name)] if f"`{key}`" not in page] == []
+
+
+def test_the_modules_that_the_docs_name_are_there_straight_after_the_import():
+    code = "import capsmodels; capsmodels.metrics.auc, capsmodels.kernels.compiler_works"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0

@@ -1,9 +1,7 @@
 import gc
 import random
-import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,7 +9,6 @@ import torch
 
 import capsmodels
 from capsmodels import UserError
-from capsmodels.training.progress import Progress
 from capsmodels.training.recipe import Recipe
 from capsmodels.training.trainer import Trainer
 from pipeline.data.prepared import load_prepared
@@ -20,7 +17,7 @@ from pipeline.data.settings import DataSettings
 from pipeline.datasets import load_source
 from pipeline.tasks import TaskSettings
 from pipeline.training.building import build_trainer
-from tests.support.held import TINY_CNN, bar_arrays, quick_fit, same_weights
+from tests.support.held import TINY_CNN, bar_arrays, interrupt_after, quick_fit, same_weights
 from tests.support.models import TINY_OPTIONS, digits
 
 TRAIN, VAL = bar_arrays()
@@ -65,60 +62,6 @@ def test_it_keeps_the_best_epoch_and_stops_when_its_patience_ends():
     assert len(result.history) == best["epoch"] + 2 < 30 and result.best_epoch == best["epoch"]
     loss, _ = result.model(torch.from_numpy(wrong[0]) / 255, torch.from_numpy(wrong[1]))
     assert loss.item() == pytest.approx(best["val_loss"], rel=1e-5) != result.history[-1]["val_loss"]
-
-
-def interrupt_after(monkeypatch, epoch):
-    def ended(self, row):
-        if row["epoch"] == epoch:
-            raise KeyboardInterrupt
-
-    monkeypatch.setattr(Progress, "epoch_ended", ended)
-
-
-@pytest.mark.parametrize("recipe", [{}, {"optimiser": "sgd", "augment": {"mixup": 1}}])
-def test_an_interrupted_run_carries_on_to_the_same_weights(tmp_path, monkeypatch, capsys, recipe):
-    whole = quick_fit(TRAIN, epochs=3, **recipe)
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        interrupt_after(patch, 2)
-        quick_fit(TRAIN, epochs=3, checkpoint=tmp_path, **recipe)
-    capsys.readouterr()
-    for epochs_run in (1, 0):
-        resumed = quick_fit(TRAIN, epochs=3, checkpoint=tmp_path, **recipe)
-        assert capsys.readouterr().out.count("validation accuracy") == epochs_run
-        assert same_weights(resumed.model, whole.model) and resumed.history == whole.history
-
-
-@pytest.mark.parametrize(
-    "changes, words",
-    [
-        ({"seed": 1}, "seed was 0 and is 1"),
-        ({"epochs": 2}, "recipe.epochs was 1 and is 2"),
-        ({"train": (255 - TRAIN[0], TRAIN[1])}, "training data was"),
-        ({"options": TINY_CNN | {"dropout": 0.5}}, "options.dropout"),
-    ],
-)
-def test_the_checkpoint_of_another_run_is_refused_and_kept(tmp_path, changes, words):
-    quick_fit(TRAIN, VAL, checkpoint=(file := tmp_path / "new/run.ckpt"))
-    before = file.read_bytes()
-    with pytest.raises(UserError, match=f"run.ckpt: it belongs to another run .*{words}"):
-        quick_fit(**{"train": TRAIN, "val": VAL, "checkpoint": file} | changes)
-    assert file.read_bytes() == before
-
-
-def test_a_checkpoint_of_format_version_1_carries_on(tmp_path, capsys):
-    file = shutil.copy(Path(__file__).parents[1] / "fixtures/checkpoint-v1.ckpt", tmp_path)
-    assert len(quick_fit(TRAIN, VAL, epochs=2, checkpoint=file).history) == 2
-    assert "Carrying on after epoch 1" in capsys.readouterr().out
-
-
-def test_a_file_that_is_no_checkpoint_is_never_replaced(tmp_path):
-    capsmodels.save_model(capsmodels.create_model("cnn", **TINY_CNN), tmp_path / "model")
-    (tmp_path / "notes").write_text("mine")
-    for name in ("model", "notes"):
-        before = (tmp_path / name).read_bytes()
-        with pytest.raises(UserError, match="no checkpoint of `fit`"):
-            quick_fit(TRAIN, VAL, checkpoint=tmp_path / name)
-        assert (tmp_path / name).read_bytes() == before
 
 
 def state_of_the_process():

@@ -18,17 +18,20 @@ def case(shares, images=300):
 
 @pytest.mark.parametrize("shares", [(0.8, 0.2), (0.5, 0.3, 0.2)])
 @pytest.mark.parametrize(
-    ("parts", "figure"),
+    ("by_class", "figure"),
     [
-        (metrics.auc_parts, metrics.auc),
-        (metrics.macro_f1_parts, lambda scores, labels: f1_score(labels, scores.argmax(1), average="macro")),
+        (metrics.auc_by_class, metrics.auc),
+        (metrics.f1_by_class, lambda scores, labels: f1_score(labels, scores.argmax(1), average="macro")),
         (
-            lambda scores, labels: metrics.balanced_accuracy_parts(scores.argmax(1) == labels, labels),
+            lambda scores, labels: metrics.recall_by_class(scores.argmax(1) == labels, labels),
             lambda scores, labels: balanced_accuracy_score(labels, scores.argmax(1)),
         ),
     ],
 )
-def test_parts(shares, parts, figure):
+def test_parts(shares, by_class, figure):
+    def parts(scores, labels):
+        return metrics.image_parts(by_class(scores, labels))
+
     scores, labels = case(shares)
     assert parts(scores, labels).mean() == pytest.approx(figure(scores, labels))
     draws = np.random.default_rng(1).integers(len(labels), size=(1000, len(labels)))

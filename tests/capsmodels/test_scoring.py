@@ -6,7 +6,7 @@ from sklearn import metrics
 
 import capsmodels
 from capsmodels import UserError
-from tests.support.held import quick_fit
+from tests.support.held import quick_fit, reloaded
 from tests.support.models import digits
 
 IMAGES, LABELS = (part.numpy() for part in digits())
@@ -77,7 +77,7 @@ def test_what_would_make_a_comparison_false_is_refused(fits):
     for models, words in (
         ({"a": barely}, "at least two"),
         ({"a": barely, "b": trained[:2]}, "'a' has 3, 'b' has 2"),
-        ({"a": barely, "b": [trained[0]] * 3}, "very same scores"),
+        ({"a": barely, "b": [trained[0]] * 3}, "trained with seed 0"),
     ):
         with pytest.raises(UserError, match=words):
             capsmodels.compare(models, TEST)
@@ -90,3 +90,22 @@ def test_names_stay_text_in_tables_and_plots(fits):
     labels = np.array([name, "一"])[TRAIN[1] % 2]
     model = quick_fit((TRAIN[0][:40], labels[:40])).model
     assert capsmodels.evaluate(model, (TRAIN[0][40:], labels[40:])).plot()._repr_png_().startswith(b"\x89PNG")
+
+
+def test_fits_with_one_seed_are_not_taken_for_several(fits):
+    options = {"channels": [8], "head": "flatten", "dense": []}
+    alike = [quick_fit(TRAIN, options=options, learning_rate=rate).model for rate in (0.01, 0.02, 0.03)]
+    with pytest.raises(UserError, match="several of 'alike' were trained with seed 0"):
+        capsmodels.compare({"trained": fits["trained"], "alike": list(map(reloaded, alike))}, TEST)
+
+
+@pytest.mark.parametrize("measure", ["balanced_accuracy", "auc"])
+def test_ten_images_of_a_class_leave_wide_intervals_however_many_the_other_has(measure):
+    ones, zeros = (np.flatnonzero(digit == LABELS) for digit in (1, 0))
+    train, test = np.r_[ones[:40], zeros[:40]], np.r_[ones[40:50], zeros[40:]]
+    options, data = {"channels": [8], "head": "flatten", "dense": []}, (IMAGES[test], LABELS[test])
+    own = [quick_fit((IMAGES[train], LABELS[train]), options=options, epochs=5, seed=seed) for seed in (0, 1)]
+    found = capsmodels.evaluate(own[0], data)
+    assert getattr(found, measure) > 0.95 and found.intervals[measure][0] < 0.87
+    difference = capsmodels.compare({"one": own[0], "other": own[1]}, data, measure=measure)["other"]
+    assert difference.verdict == "undecided" and difference.high > 0.1

@@ -210,3 +210,8 @@ def test_one_seed_has_no_spread():
     assert spread([0.9]) == (0.9, None, 1)
     assert spread([1, 3]) == (2, math.sqrt(2), 2)
     assert spread([1, math.nan]) is None
+
+
+def test_a_table_of_pairs_takes_its_own_alpha():
+    outcomes = first_right((900, 905), (920, 930))
+    assert compare_pairs([outcomes] * 2, alpha=0.01) == compare(outcomes, alpha=0.005) * 2

@@ -72,7 +72,8 @@ def test_the_evaluation_and_records_of_the_second_open_as_one_data_set_with_no_l
 def keep_and_repro(project, kept):
     """Nothing is trained, no score moves, and no run is lost or doubled."""
     runs, scores = run_ids(project), accuracies(project)
-    assert f"Kept {kept} trials" in project.run("capsmodels", "trials", "keep", "--yes")
+    assert "Kept 0 trials" in project.run("capsmodels", "trials", "keep", "--yes")
+    assert f"Kept {kept} trials" in project.run("capsmodels", "trials", "keep", "--yes", "--any-version")
     output = project.run("dvc", "repro")
     assert "0 to train" in output and "to train" not in output.replace(" 0 to train", "")
     assert run_ids(project) == runs and accuracies(project) == scores

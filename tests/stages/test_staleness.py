@@ -10,12 +10,13 @@ import random
 import re
 import shutil
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 import pytest
 
 from tests.support.pictures import picture, save
 from tests.support.plugins import documented
-from tests.support.project import make_project
+from tests.support.project import REPOSITORY, make_project
 from tests.support.puppets import all_runs, client_of
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("staleness")]
@@ -42,6 +43,11 @@ def files(settings):
 def measure(subject, settings):
     return Answer({"read": float(open("question.txt").read())})
 """
+OUR_CODE = {
+    "our_model": ("capsmodels/models/cnn.py", "nn.ReLU()", "nn.Tanh()"),
+    "our_trainer": ("capsmodels/training/trainer.py", "([self.seed, epoch])", "([self.seed, epoch + 1])"),
+    "our_question": ("pipeline/evaluation/questions/accuracy.py", "float(correct.mean())", "float(correct.mean()) / 2"),
+}
 
 
 @dataclass(frozen=True)
@@ -53,6 +59,9 @@ class Inputs:
     darkest: float = 0.5
     task_file: float = 1.0
     question_file: float = 1.0
+    our_model: bool = False  # Whether that file of ours is edited.
+    our_trainer: bool = False
+    our_question: bool = False
 
     def write(self, project):
         """Only what differs is touched, as by a person."""
@@ -71,6 +80,10 @@ class Inputs:
         )
         texts = {"plugins/dimmed.py": TASK, "plugins/helper.py": HELPER.format(darkest=self.darkest)}
         texts |= {"plugins/reading.py": QUESTION, "../task.txt": self.task_file, "question.txt": self.question_file}
+        for edit, (name, old, new) in OUR_CODE.items():
+            ours = (REPOSITORY / name).read_text()
+            assert old in ours
+            texts[name] = ours.replace(old, new) if getattr(self, edit) else ours
         for name, text in texts.items():
             if not (path := project.root / name).exists() or path.read_text() != str(text):
                 path.write_text(str(text))
@@ -91,6 +104,7 @@ EDITS = {
     "darkest": [0.5, 0.1],
     "task_file": [1.0, 0.2],
     "question_file": [1.0, 2.0],
+    **{edit: [False, True] for edit in OUR_CODE},
 }
 DELETABLE = ["outputs", "results", ".trials", "outputs/plan", "outputs/train", "results/predictions", "dvc.lock"]
 TIMINGS = re.compile("second|run id", re.IGNORECASE)
@@ -173,7 +187,7 @@ def test_a_seeded_walk_through_edits_checkouts_and_deletions(walk):
             walk.project.run("git", "checkout", commit, "--", ".")
             walk.project.run("dvc", "checkout", "--force")
         else:
-            for _ in range(3):  # Every kind of edit comes before any comes again.
+            for _ in range(5):  # Every kind of edit comes before any comes again.
                 edits = edits or dice.sample(list(EDITS), len(EDITS))
                 name = edits.pop()
                 inputs = replace(inputs, **{name: dice.choice([v for v in EDITS[name] if v != getattr(inputs, name)])})
@@ -207,3 +221,5 @@ def test_only_what_is_new_is_trained_for_a_named_stage_an_experiment_and_without
     (run,) = [run for run in all_runs(client_of(project)) if run.info.run_name == "cnn dropout=0.1 seed=1"]
     assert run.data.tags["trial_key"] in project.store and "test_accuracy" in run.data.metrics
     assert run.info.artifact_uri.startswith(project.root.as_uri())
+    (kept,) = re.findall(r"Kept as (.*)\. `", output)
+    assert Path(kept).parent == project.root / "results/studies" and Path(kept, "report.html").exists()

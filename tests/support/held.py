@@ -3,6 +3,7 @@
 import torch
 
 import capsmodels
+from capsmodels.training.progress import Progress
 from tests.support.trials import bars
 
 TINY_CNN = {"channels": [4], "dense": [8]}
@@ -50,3 +51,11 @@ class Wrapper(torch.utils.data.Dataset):
 def same_weights(first, second):
     ours, theirs = first.state_dict(), second.state_dict()
     return ours.keys() == theirs.keys() and all(torch.equal(ours[key], theirs[key]) for key in ours)
+
+
+def interrupt_after(monkeypatch, epoch):
+    def ended(self, row):
+        if row["epoch"] == epoch:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(Progress, "epoch_ended", ended)

@@ -15,6 +15,7 @@ from capsmodels.settings import OneOrMany
 from pipeline.evaluation import affnist, transforms
 from pipeline.evaluation.question import Answer, QuestionSettings
 from pipeline.evaluation.subject import Subject, as_pixels, sample_indices
+from pipeline.paths import users_file
 
 version = 1
 FOR_PICTURES = True
@@ -82,17 +83,17 @@ def _official_digits(subject: Subject, path: Path) -> Iterator[tuple[Tensor, Ten
             "evaluate.affine.affnist: affNIST holds grey 40×40 digits. "
             "Train on MNIST with `task: {name: placed, canvas: 40}`, or set it to null."
         )
-    return affnist.read(path.expanduser(), subject.batch_size)
+    return affnist.read(path, subject.batch_size)
 
 
 def files(settings: Settings) -> list[Path]:
-    return [] if settings.affnist is None else affnist.find_files(Path(settings.affnist).expanduser())
+    return [] if settings.affnist is None else affnist.find_files(users_file(settings.affnist))
 
 
 def measure(subject: Subject, settings: Settings) -> Answer:
     answer = Answer(images=subject.sample_size(settings.images))
     if settings.affnist is not None:
-        _score_protocol(subject, answer, "affnist", _official_digits(subject, Path(settings.affnist)))
+        _score_protocol(subject, answer, "affnist", _official_digits(subject, users_file(settings.affnist)))
     if subject.test.settings.name == "placed":
         digits = _generated_digits(subject, settings.protocol_images)
         _score_protocol(subject, answer, "generated", digits, subject.rows(settings.protocol_images))

@@ -99,6 +99,18 @@ function couplings(widget) {
   });
 }
 
+// MLflow's preview shows the page in a frame that may go to no address, not even a place on the same page.
+if (location.protocol === "blob:" || location.protocol === "about:") {
+  for (const link of document.querySelectorAll("a[href]")) {
+    const address = link.getAttribute("href");
+    if (address.startsWith("#")) {
+      link.onclick = () => (document.getElementById(address.slice(1))?.scrollIntoView(), false);
+    } else {
+      link.replaceWith(`Open ${decodeURIComponent(address)} in the list of files`);
+    }
+  }
+}
+
 for (const [name, start] of Object.entries({slider, couplings})) {
   const widget = document.getElementById(name);
   if (widget) start(widget);

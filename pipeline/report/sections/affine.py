@@ -175,8 +175,8 @@ def build(evaluation: Evaluation) -> list[Section]:
         "affine",
         "Affine changes",
         "Is it robust to affine changes it never saw?",
-        "The flatter a curve, the more robust the model. Robustness follows how much of a network is shared over "
-        f"positions, with or without capsules. {_seen_in_training(evaluation, rows)}",
+        "The flatter a curve, the more robust the model. Models may also differ in which weights they share over "
+        f"positions, so the table lists that. {_seen_in_training(evaluation, rows)}",
         comparisons=_comparisons(
             evaluation,
             rows,

@@ -50,8 +50,8 @@ def build(evaluation: Evaluation) -> list[Section]:
             "learning",
             "Learning curves",
             "Learning curves",
-            "Lines are means, and bands span the seeds. A curve that still rises at the end is a model stopped short. "
-            "Capsule models minimise the margin loss and the CNN cross-entropy, so compare the losses' shapes only.",
+            "Lines are means, and bands span the seeds. A model whose curve still rises was stopped short. "
+            "Where models minimise different losses, compare the shapes of their curves only.",
             charts=[
                 charts.lines(
                     f"learning-{key.replace('_', '-')}", title, [_series(row, key, factor) for row in rows], "Epoch", y

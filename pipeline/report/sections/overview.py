@@ -30,6 +30,11 @@ def accuracy_dots(evaluation: Evaluation, row: Row) -> charts.Dots:
     return charts.Dots(row.label, row.look, seeds, (100 * low, 100 * high))
 
 
+def _highest(evaluation: Evaluation, rows: list[Row]) -> tuple[str, Row]:
+    metric = "balanced_accuracy" if evaluation.data["imbalanced"] else "accuracy"
+    return metric, max(rows, key=lambda row: row.group.mean("accuracy", metric))
+
+
 def _accuracy_table(evaluation: Evaluation, rows: list[Row]) -> Table:
     figures = {row.label: published.published_accuracy(evaluation, row.group) for row in rows}
     balanced, quoted = evaluation.data["imbalanced"], any(figures.values())
@@ -56,7 +61,8 @@ def _accuracy_table(evaluation: Evaluation, rows: list[Row]) -> Table:
         + " Balanced accuracy is the mean over classes, which differ much in size here." * balanced
         + f" {published.source_of(evaluation)}" * quoted
     )
-    return replace(model_table("variants", caption, rows, "accuracy", columns, cells), opening=True)
+    table = model_table("variants", caption, rows, "accuracy", columns, cells)
+    return replace(table, opening=True, highest=_highest(evaluation, rows)[1].label if rows[1:] else None)
 
 
 def _cost_table(evaluation: Evaluation, rows: list[Row]) -> Table:
@@ -95,8 +101,7 @@ def _measured(evaluation: Evaluation, metric: str) -> tuple[Measure, Outcomes]:
 
 def _best(evaluation: Evaluation, rows: list[Row]) -> ComparisonTable:
     """The others against the highest score. Since the test split picks that, the intervals allow for every pair."""
-    metric = "balanced_accuracy" if evaluation.data["imbalanced"] else "accuracy"
-    best = max(rows, key=lambda row: row.group.mean("accuracy", metric))
+    metric, best = _highest(evaluation, rows)
     (measure, outcomes), words = _measured(evaluation, metric), metric.replace("_", " ")
     return ComparisonTable(
         BEST,
@@ -147,7 +152,7 @@ def build(evaluation: Evaluation) -> list[Section]:
         "Variants",
         "Accuracy, size and cost",
         "Each model is its best epoch by validation, scored on the test split. Large marks are means and small ones "
-        "seeds. A pale bar is the 95% interval of one accuracy; differences are known more closely, because models "
+        "seeds. A pale bar is the 95% interval of one accuracy; a difference can be known more closely, because models "
         "share their hard images.",
         findings=[_against_chance(evaluation, rows[0])] if len(rows) == 1 else [],
         comparisons=_comparisons(evaluation, rows),

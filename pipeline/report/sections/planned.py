@@ -112,6 +112,8 @@ def build(evaluation: Evaluation) -> list[Section]:
         if len(judged.looks) > 1:
             schedules.add(listed(map(str, judged.looks)))
         baseline = f"“{judged.baseline.label}”" if judged.baseline.ablation else judged.baseline.label
+        if judged.baseline.ablation:
+            baseline = f"{judged.baseline.ablation.variant} with {baseline}"
         section.comparisons.append(
             ComparisonTable(
                 in_report,

@@ -86,12 +86,19 @@ def _widget_data(names: list[str], row: Row) -> dict[str, Any]:
 
 
 def _coupling_chart(names: list[str], row: Row) -> Chart:
-    example = _widget_data(names, row)["examples"][0]
+    data = _widget_data(names, row)
+    example, children = data["examples"][0], data["children"]
     title = f"{row.label}: couplings for an image of “{example['name']}”"
-    values = np.array(example["couplings"])
-    return pictures.matrix(
-        f"couplings-{file_stem(row.label)}", title, values, example["parents"], [], "Child capsule", "Class", "Coupling"
-    )
+    across, down = "Child capsule", "Class"
+    if len(children) < data["all_children"]:
+        images = counted(len(data["examples"]), "image")
+        across += f": the {len(children)} of {data['all_children']:,} that\nvary most between {images}"
+    if len(example["parents"]) < len(names):
+        down += f": the {len(example['parents'])} highest"
+    values, name = np.array(example["couplings"]), f"couplings-{file_stem(row.label)}"
+    chart = pictures.matrix(name, title, values, example["parents"], [], across, down, "Coupling")
+    chart.figure.axes[0].set_xticks(range(len(children)), map(str, children), rotation=90, fontsize=5)
+    return chart
 
 
 def _convergence(rows: list[Row]) -> list[Chart]:
@@ -142,11 +149,11 @@ def build(evaluation: Evaluation) -> list[Section]:
         "routing",
         "Routing",
         "Does routing do anything?",
-        "Routing that matters gives couplings far from uniform (entropy below 1) that differ between images (variation "
+        "If routing matters, couplings are far from uniform (entropy below 1) and differ between images (variation "
         "above 0), and accuracy falls when they are made uniform or taken from another image. A fall shows that the "
         "trained weights rely on them, not that a model trained without routing would be worse: that takes an "
-        "ablation. Couplings that follow only the class do harm when they come from any other image, and none when "
-        "they come from one of the same class. Those can even help, since they give the class away.",
+        "ablation. If couplings followed only the class, those of any other image would do harm, and those of one of "
+        "the same class none. The latter could even help, by giving the class away.",
         tables=[model_table("routing", "Routing.", rows, "routing", COLUMNS, _cells)],
     )
     routed = answered(rows, "routing")

@@ -7,7 +7,7 @@ import torch
 from torch.nn.utils import prune
 
 import capsmodels
-from tests.support.models import EVERY_MODEL, digits
+from tests.support.models import EVERY_MODEL, TINY_OPTIONS, digits
 from tests.support.tensors import assert_equals
 
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
@@ -110,7 +110,7 @@ def test_a_pruned_model_is_exported_with_its_scores(tmp_path):
 
 @EVERY_MODEL
 def test_repr_names_the_model_and_its_shapes(name):
-    assert f"{name}: 3×32×40 → 7 classes" in repr(capsmodels.create_model(name, (3, 32, 40), 7))
+    assert f"{name}: 3x32x40 -> 7 classes" in repr(capsmodels.create_model(name, (3, 32, 40), 7))
 
 
 @needs_cuda
@@ -129,3 +129,9 @@ def test_cuda_matches_the_cpu_and_a_step_never_waits_for_the_host(name):
     finally:
         torch.cuda.set_sync_debug_mode("default")
     assert finite_gradients(model)
+
+
+@pytest.mark.parametrize("name", capsmodels.list_models())
+def test_a_model_and_its_summary_print_in_any_encoding(name):
+    model = capsmodels.create_model(name, **TINY_OPTIONS[name])
+    assert f"{model}{capsmodels.summary(model)}".isascii()

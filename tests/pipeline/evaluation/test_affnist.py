@@ -6,8 +6,10 @@ from scipy.io import savemat
 from capsmodels.errors import UserError
 from pipeline.evaluation import affnist
 from pipeline.evaluation.questions import affine
+from pipeline.study.measurements import question_inputs
 from pipeline.tasks import TaskSettings
 from tests.support.subjects import HandBuilt, subject_of
+from tests.support.trials import study_of
 
 
 def write(path, labels, **replaced):
@@ -64,3 +66,15 @@ def test_generated_digits_keep_their_ink_and_roam_the_canvas():
     stretch = (0.8 + 0.4 * uniform[:, 2:4]).prod(1)  # rotation and shear keep the area
     torch.testing.assert_close(images.sum((1, 2, 3)), 16 * 12 * stretch, rtol=0.02, atol=0)
     assert (images.amax(0)[0, 2:-2, 2:-2] > 0).float().mean() > 0.99
+
+
+def test_an_experiment_in_a_copy_finds_the_projects_files_under_the_same_key(tmp_path, monkeypatch):
+    (tmp_path / "data").mkdir()
+    (tmp_path / "data/test.mat").write_text("ignored by git")
+    monkeypatch.setenv("DVC_ROOT", str(tmp_path))
+    found = []
+    for place in (tmp_path, tmp_path / "copy"):
+        place.mkdir(exist_ok=True)
+        monkeypatch.chdir(place)
+        found.append(question_inputs(study_of(evaluate={"affine": {"affnist": "data/test.mat"}}))["affine"]["files"])
+    assert found[0] == found[1] and list(found[0]) == ["data/test.mat"]

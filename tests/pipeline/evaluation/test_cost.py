@@ -8,8 +8,9 @@ import pytest
 import torch
 
 import capsmodels
-from capsmodels import UserError
+from pipeline.evaluation.question import DISTURBED
 from pipeline.evaluation.questions import cost
+from pipeline.evaluation.timing import Disturbed
 from tests.support.subjects import subject_of
 
 IMAGES = torch.zeros(10, 1, 4, 4, dtype=torch.uint8)
@@ -64,10 +65,10 @@ def test_it_runs_on_one_thread_and_gives_the_others_back(machine):
         torch.set_num_threads(before)
 
 
-def test_repeats_that_never_agree_give_no_answer_to_store(machine):
+def test_repeats_that_never_agree_leave_the_timing_out_and_the_counts_in(machine):
     machine.slowing = (1.2**step for step in itertools.count())
-    with pytest.raises(UserError, match=r"evaluate\.cost: the timing was disturbed.*never agreed.*`dvc repro` again"):
-        timings(machine)
+    answer = cost.measure(subject_of(machine.model, IMAGES, [0] * 10), cost.Settings(seconds=0))
+    assert list(answer.metrics) == ["multiply_adds", "other_operations"] and "never agreed" in answer.details[DISTURBED]
 
 
 @pytest.mark.parametrize(
@@ -82,7 +83,7 @@ def test_on_a_card_only_repeats_that_nothing_held_up_count(machine, monkeypatch,
     monkeypatch.setattr(torch, "zeros", trivial_kernel)
     subject = subject_of(machine.model, IMAGES, [0] * 10, device="cuda")
     if expected is None:
-        with pytest.raises(UserError, match="other programs kept the card"):
+        with pytest.raises(Disturbed, match="other programs kept the card"):
             cost.pass_seconds(subject, IMAGES[:1], 0)
     else:
         assert cost.pass_seconds(subject, IMAGES[:1], 0) == pytest.approx(expected)

@@ -1,4 +1,5 @@
 import csv
+from dataclasses import fields
 
 import numpy as np
 import pytest
@@ -7,7 +8,7 @@ from sklearn.metrics import roc_auc_score
 
 import capsmodels
 from pipeline.evaluation.exports import export_results
-from pipeline.records import read_records, weights_path
+from pipeline.records import TrialRecord, by_seed, read_records, weights_path
 from pipeline.study.training import ranking
 from tests.support.evaluating import TINY, evaluated, tiny_study
 from tests.support.pictures import write_views
@@ -40,3 +41,15 @@ def test_each_image_is_scored_once_a_seed_by_the_model_that_never_saw_it(tmp_pat
     assert answer.metrics["auc"] == pytest.approx(area)
     assert sum(count for count, _, _ in answer.details["reliability"]) == 40
     assert "mistakes" in group.best.answers["accuracy"].details and "3 folds" in evaluation.data["warnings"][0]
+
+
+def test_a_history_lasts_as_long_as_its_longest_fold():
+    blank = dict.fromkeys(field.name for field in fields(TrialRecord)) | {"name": "", "kept": False}
+    blank |= dict.fromkeys(("val_accuracy", "core_seconds", "images_per_second"), 1)
+    folds = [
+        TrialRecord(
+            **blank | {"fold": fold, "history": [{"epoch": 1 + n, "val_accuracy": v} for n, v in enumerate(own)]}
+        )
+        for fold, own in ((1, [0.25, 0.5, 1]), (2, [0.75]))
+    ]
+    assert [tuple(row.values()) for row in by_seed(folds)[0].history] == [(1, 0.5), (2, 0.625), (3, 0.875)]

@@ -1,10 +1,8 @@
 import itertools
 import shutil
 import signal
-import socket
 import threading
-import urllib.request
-from contextlib import closing, suppress
+from contextlib import closing
 from http.client import HTTPConnection
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -12,22 +10,12 @@ import pytest
 from mlflow import MlflowClient
 from playwright.sync_api import sync_playwright
 
-from tests.support.project import wait_until
+from tests.support.project import answers, free_port, wait_until
 from tests.support.puppets import TRAIN, assert_one_whole_run_a_trial, hold_in_epoch, outcome, wait_until_held
 
 pytestmark = pytest.mark.slow
 
 PASSWORD = "open-" + "sesame"
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as holder:
-        return holder.getsockname()[1]
-
-
-def answers(port):
-    with suppress(OSError):
-        return urllib.request.urlopen(f"http://127.0.0.1:{port}/health", timeout=30).status == 200
 
 
 def start_server(project, port):

@@ -8,7 +8,7 @@ from playwright.sync_api import sync_playwright
 
 from pipeline.evaluation.results import read_evaluation
 from pipeline.report.writing import write_report
-from tests.support.evaluating import AWKWARD_NAMES, TINY, blotches, evaluated, tiny_study
+from tests.support.evaluating import AWKWARD_NAMES, ONLY_ACCURACY, TINY, blotches, evaluated, tiny_study
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
 pytestmark = pytest.mark.skipif(CHROMIUM is None, reason="needs chromium on the PATH")
@@ -117,3 +117,16 @@ def test_a_hundred_classes_of_oblong_colour_images(tmp_path, open_page):
         page = open_page(report, width)
         assert_fits(page)
         assert page.locator("#table-classes tbody tr").count() == 100
+
+
+def test_the_first_screen_marks_the_best_row_and_explains_its_terms(tmp_path, open_page):
+    ablations = {"pruning": {"variant": "orthcaps_s", "grid": {"options.prune_threshold": ["off", 0.7]}}}
+    planned = {"comparisons": {"pruning": {"variants": "pruning/θ=0.7", "baseline": "pruning/θ=off"}}}
+    variants = {"orthcaps_s": TINY["orthcaps_s"], "cnn": TINY["cnn"] | {"recipe": {"epochs": 8}}}
+    study = tiny_study(variants, [0], ablations=ablations, evaluate=ONLY_ACCURACY | planned)
+    evaluation = evaluated(tmp_path, study, blotches(list("abcd")))
+    page = open_page(write_report([evaluation], tmp_path / "results")[1], 1400)
+    best = max(evaluation.variants, key=lambda group: group.mean("accuracy", "accuracy"))
+    assert page.locator(".highest th").all_inner_texts() == [f"{best.name} highest"]
+    text = page.locator("#findings").inner_text()
+    assert "that of orthcaps_s with “θ=off”" in text and "θ is the threshold" in text and "not to matter: ±1 " in text

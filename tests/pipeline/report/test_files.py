@@ -70,11 +70,13 @@ def test_a_users_column_keeps_its_values_even_under_one_of_our_names(awkward, tm
 
 def test_comparisons_are_those_of_the_statistics_module(awkward):
     header, *rows = rows_of(awkward / "results/comparisons.csv")
-    assert header == ["section", "measure", "setting", "baseline", "difference", "low", "high", "verdict", "dataset"]
+    assert ",".join(header) == "section,measure,setting,baseline,difference,low,high,verdict,dataset,table"
+    assert len({(row[-1], row[2], row[3]) for row in rows}) == len(rows)
+    assert all((awkward / f"results/tables/{row[-1]}.csv").exists() for row in rows)
     groups = read_evaluation(awkward / "evaluation").ablations[0].groups
     (found,) = compare([group.stacked("accuracy", "correct") for group in groups])
     (row,) = [row for row in rows if row[0] == "ablation-weights"]
-    assert row[1:4] + row[7:] == ["accuracy", MATHEMATICS, LATEX, found.verdict, "blotches"]
+    assert row[1:4] + row[7:9] == ["accuracy", MATHEMATICS, LATEX, found.verdict, "blotches"]
     assert [*map(float, row[4:7])] == pytest.approx([found.difference, found.low, found.high])
 
 

@@ -116,7 +116,8 @@ def test_settings_that_differ_only_in_their_training_images_make_a_curve(evaluat
         ([(970, 980), (968, 978)], r"Equivalent with “free”\."),
         (
             [(970, 980), (972, 962)],
-            r"Undecided for “free” \(about \d+ seeds would settle it: raise ablations.weights.seeds\)\.",
+            r"Undecided for “free” \(about \d+ seeds would settle it: "
+            r"run a new study, with only unused seeds in ablations.weights.seeds\)\.",
         ),
         (
             [(980, 980), (900, 500)],
@@ -260,3 +261,15 @@ def test_a_new_question_gets_a_table(evaluation):
     assert section.tables[0].columns == ["Model", "Seeds", "drop"]
     assert section.tables[0].rows[0][2].value == 0.25
     assert section.findings[0].headline == "Lower for first and second."
+
+
+def test_the_static_couplings_go_by_their_capsules_numbers_and_say_that_they_are_a_selection(awkward):
+    evaluation = read_evaluation(awkward / "evaluation")
+    answer = evaluation.variants[0].best.answers["routing"]
+    answer.details["picture"] |= {
+        "children": (children := [9 * n for n in range(answer.arrays["couplings"].shape[2])]),
+        "all_children": 288,
+    }
+    (axes,) = [each.figure.axes[0] for each in routing.build(evaluation)[0].charts if each.name.startswith("couplings")]
+    assert [int(label.get_text()) for label in axes.get_xticklabels()] == children
+    assert f"{len(children)} of 288" in axes.get_xlabel()

@@ -1,8 +1,5 @@
 """What is in a key: our versions, and the user's files."""
 
-import shutil
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -14,7 +11,6 @@ from pipeline.extensions import TASKS
 from pipeline.study.measurements import question_inputs
 from pipeline.study.plan import plan_study
 from tests.support.plugins import documented
-from tests.support.project import REPOSITORY
 from tests.support.trials import bars, study_of
 
 VARIANTS = {name: {} for name in ("capsnet", "orthcaps_s", "efficient_capsnet", "cnn")}
@@ -28,13 +24,6 @@ class Settings:
     slope: float = 0.1
     table = "table.csv"
 '''
-PRINT_KEYS = f"""
-import sys
-sys.path.append({str(REPOSITORY)!r})
-from pipeline.study.plan import plan_study
-from tests.support.trials import bars, study_of
-print([trial.key for trial in plan_study(study_of())["train"].trials(bars())])
-"""
 
 
 def keys(variants=VARIANTS, **sections):
@@ -60,15 +49,6 @@ def test_a_new_version_retrains_only_what_uses_it(plugins, monkeypatch, part, re
     before = keys(variants := VARIANTS | {"tiny_caps": {}})
     monkeypatch.setattr(part, "version", part.version + 1)
     assert changed(before, keys(variants)) == retrained
-
-
-def test_rewording_an_error_message_of_the_library_retrains_nothing(tmp_path):
-    shutil.copytree(REPOSITORY / "capsmodels", tmp_path / "capsmodels")
-    source = (base := tmp_path / "capsmodels/models/base.py").read_text()
-    base.write_text(source.replace("expects a torch.Tensor", "takes a tensor"))
-    assert base.read_text() != source
-    printed = subprocess.check_output([sys.executable, "-c", PRINT_KEYS], cwd=tmp_path, text=True)
-    assert printed.strip() == str([trial.key for trial in plan_study(study_of())["train"].trials(bars())])
 
 
 @pytest.mark.parametrize(

@@ -18,7 +18,7 @@ def planned(data=None, **variant):
 
 
 def edited(trial, code_hash="edited"):
-    return replace(trial, code_hash=code_hash, code_files=trial.code_files | {"task plain": code_hash})
+    return replace(trial, code_hash=code_hash, code_files=trial.code_files | {"plugins/mine.py": code_hash})
 
 
 @pytest.mark.parametrize(
@@ -28,7 +28,7 @@ def edited(trial, code_hash="edited"):
         (lambda: planned(options={"alpha": 2}), "options.alpha was 1.5 and is 2.0"),
         (lambda: planned(replace(bars(), training_hash="other")), "the training data changed"),
         (lambda: planned(replace(bars(), std=[0.4])), "the data's mean or deviation changed"),
-        (lambda: edited(planned()), "the code of task plain changed"),
+        (lambda: edited(planned()), "the code of plugins/mine.py changed"),
     ],
 )
 def test_a_stale_trial_says_what_changed_and_only_code_can_be_overruled(store, make, reason):
@@ -64,3 +64,15 @@ def test_a_residual_cnn_from_before_its_last_norm_is_not_taken_for_one_with_it(s
     assert (Catalogue(store).locate(today).key == old.key) == found
     assert (Catalogue(store).differing_in_code(edited(today)) == old.key) == found  # What `trials keep` would take.
     assert found or Catalogue(store).why_stale(today) == ["options.residual_norm was false and is true"]
+
+
+def test_a_trial_of_an_earlier_version_is_kept_only_if_that_is_asked_for(store):
+    today = planned()
+    old = replace(today, code_hash="old", code_files=today.code_files | {"trainer": "1"})
+    stored(store, old, 3)
+    assert Catalogue(store).differing_in_code(today) is None
+    # As b69de88 wrote it, after advising everyone to.
+    store[old.key].write_note("kept", {n: getattr(today, n) for n in ("code_hash", "code_files", "normalisation")})
+    assert Catalogue(store).locate(today).key != old.key
+    Catalogue(store).keep(Catalogue(store).differing_in_code(today, any_version=True), today)
+    assert Catalogue(store).locate(today).key == old.key

@@ -127,3 +127,32 @@ def test_the_experiment_of_the_environment_yields_to_the_setting(monkeypatch):
         "team",
         "own",
     ]
+
+
+def test_a_study_that_is_not_kept_yet_is_kept_and_one_that_is_stays_untouched(capsys):
+    finish("a")
+    shutil.rmtree(paths.FINISHED)  # As after `dvc pull`.
+    for is_kept_now in (True, False):
+        capsys.readouterr()
+        archive.archive_study("capsmodels")
+        assert ("Kept as" in capsys.readouterr().out) == is_kept_now and list(archive.finished()) == ["a"]
+
+
+def test_a_link_into_the_cache_is_kept_as_its_content(tmp_path):
+    (cached := tmp_path / "cached").write_text("weights")
+    (paths.RESULTS / "models").mkdir(parents=True)
+    (paths.RESULTS / "models/cnn.safetensors").symlink_to(cached)
+    finish("a")
+    cached.unlink()
+    assert (paths.FINISHED / "a/models/cnn.safetensors").read_text() == "weights"
+
+
+def test_an_experiment_in_a_copy_is_kept_in_the_project_beside_its_study(tmp_path, monkeypatch):
+    finish("a")
+    (copy := tmp_path / "copy").mkdir()
+    with monkeypatch.context() as patch:
+        patch.chdir(copy), patch.setenv("DVC_ROOT", str(tmp_path)), patch.setenv("DVC_EXP_NAME", "short-run")
+        paths.PARAMS.touch()
+        finish("a", epochs=1)
+    shutil.rmtree(copy)
+    assert list(archive.finished()) == ["a", "a.short-run"]

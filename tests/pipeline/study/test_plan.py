@@ -110,3 +110,10 @@ def test_images_too_small_are_refused_before_ray_starts():
     study, data = study_of({"capsnet": {}}), dataclasses.replace(bars(), input_shape=(1, 8, 8))
     with pytest.raises(UserError, match=r"train.variants.capsnet: .*too small"):
         check_buildable(trials(study), data, study.execution)
+
+
+@pytest.mark.parametrize("of_study", [None, "balanced", {"other": 3}])
+def test_a_variant_has_its_own_weights_by_class(of_study):
+    weights = {"HER2+": 2, "v1.0": 3}
+    train = {"recipe": {"class_weights": of_study}, "variants": {"cnn": {"recipe": {"class_weights": weights}}}}
+    assert plan_study(study_of(train=train))["train"].settings[0].recipe["class_weights"] == weights

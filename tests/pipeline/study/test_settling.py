@@ -12,7 +12,9 @@ from pipeline.evaluation.results import read_evaluation, write_evaluation
 from pipeline.report.sections import build_sections
 from pipeline.report.standings import standings
 from pipeline.settings.reading import read_yaml
+from pipeline.store.folders import TrialStore
 from pipeline.study.plan import plan_study
+from pipeline.study.planned import note_added_seeds
 from pipeline.study.settings import Settled
 from pipeline.study.settling import affordable, write_settled
 from tests.support.evaluating import ONLY_ACCURACY, TINY, blotches, evaluated, tiny_study
@@ -56,6 +58,8 @@ def test_only_the_settings_involved_get_more_seeds():
     ("settled", "evaluate", "message"),
     [
         ([LOOK], {"looks": [5]}, r"has reached 4 seeds, and its looks are now \[2, 5\]"),
+        ([LOOK.model_copy(update={"looks": [2, 4, 6]})], {"looks": [4]}, "would not allow for those taken"),
+        ([LOOK.model_copy(update={"seeds": 2})], {}, "would not allow for those taken"),  # The seeds were raised to it.
         (
             [],
             {"comparisons": {"c": {"variants": "rates/lo", "baseline": "cnn"}}},
@@ -102,7 +106,7 @@ def test_another_look_is_taken_only_where_seeds_can_decide(saved, right, images,
             trial.answers["accuracy"].arrays["correct"] = np.arange(images) < count
     standing = standings(evaluation)[0]
     assert (standing.contrast.found.verdict, standing.next_look and standing.next_look.seeds) == (verdict, next_seeds)
-    assert replace(standing, looks=[2]).next_look is None
+    assert replace(standing, reached=standing.reached.model_copy(update={"looks": [2]})).next_look is None
 
 
 def test_the_budget_goes_to_the_cheapest_and_a_shared_trial_is_paid_once():
@@ -137,3 +141,17 @@ def test_a_layout_that_cannot_take_it_is_left_alone(tmp_path):
     with pytest.raises(UserError, match=r"(?s)is unchanged.*comparison: rate"):
         write_settled(path, [], [LOOK])
     assert path.read_text() == '{"train": {}}'
+
+
+def test_seeds_that_a_look_added_cannot_become_the_studys_own(tmp_path):
+    def start(study):
+        trials = [trial for plan in plan_study(study).values() for trial in plan.trials(blotches(list("ab")))]
+        note_added_seeds(study, trials, TrialStore(tmp_path))
+
+    def by_hand(seeds):
+        return (study := study_with()).model_copy(update={"train": study.train.model_copy(update={"seeds": seeds})})
+
+    for allowed in (by_hand([7, 1, 0, 2]), study_with(LOOK), study_with(LOOK), study_with(), by_hand([8, 9, 10])):
+        start(allowed)
+    with pytest.raises(UserError, match="include some that `settle` added"):
+        start(by_hand([7, 1, 0, 2]))

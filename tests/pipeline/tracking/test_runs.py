@@ -3,7 +3,7 @@ import os
 import shutil
 import subprocess
 import sys
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from urllib.parse import parse_qs, urlsplit
 
@@ -19,6 +19,7 @@ from pipeline.tracking.database import open_database
 from pipeline.tracking.runs import REQUIREMENTS, Runs
 from pipeline.tracking.tracker import Tracker, log_evaluation
 from pipeline.tracking.views import EXPERIMENTS, learning_curves
+from tests.support.plugins import documented
 from tests.support.trials import PROVENANCE, TINY_OPTIONS, a_trial, stored
 
 KEY = a_trial().key
@@ -223,3 +224,46 @@ print(*{owner for name in sys.modules.keys() - before for owner in owners.get(na
 """
     imported = subprocess.check_output([sys.executable, "-c", code], text=True).lower().replace("_", "-").split()
     assert "safetensors" in imported and set(imported) <= {"capsmodels", *REQUIREMENTS}
+
+
+def test_names_that_mlflow_refuses_as_keys_are_values(store):
+    trial = a_trial()
+    recipe, task = trial.recipe | {"class_weights": {"HER2+": 2}}, trial.task | {"options": {"by": {"a/../b": 1}}}
+    stored(store, trial := replace(trial, recipe=recipe, task=task), 3)
+    run = runs_of(store).client.get_run(runs_of(store).sync(trial.key))
+    assert (run.info.status, run.data.params["recipe.class_weights"]) == ("FINISHED", '{"HER2+": 2}')
+
+
+def test_a_filter_for_a_variant_finds_no_other_setting(store):
+    runs = runs_of(store)
+    for seed, stage in enumerate(["train", "ablate@x", "sweep"]):
+        stored(store, a_trial(seed), 3, stage=stage)
+        runs.sync(a_trial(seed).key)
+    found = [runs.client.search_runs([runs.experiment_id], f"tags.{tag} = 'cnn'") for tag in ("variant", "based_on")]
+    assert [sorted(run.data.tags["stage"] for run in each) for each in found] == [["train"], ["ablate@x", "sweep"]]
+
+
+def serve(store, trial, accuracy=0.5):
+    stored(store, trial, 3).write_note("serving", {"name": "cnn", "input_shape": [1, 28, 28], "classes": 10})
+    runs_of(store).sync(trial.key)
+    return log_evaluation(store, "capsmodels", {trial.key: {"test_accuracy": accuracy}}, "mine")[trial.key]
+
+
+def test_logged_models_can_be_ranked(store):
+    run_ids, runs = [serve(store, a_trial(seed), score) for seed, score in enumerate([0.7, 0.9, 0.8])], runs_of(store)
+    order = [{"field_name": "metrics.test_accuracy", "ascending": False}]
+    found = runs.client.search_logged_models([runs.experiment_id], "params.model = 'cnn'", order_by=order)
+    assert [each.params["seed"] for each in found] == ["1", "2", "0"]
+    assert len(runs.client.get_metric_history(run_ids[0], "test_accuracy")) == 1
+
+
+def test_a_logged_model_requires_what_its_backbone_and_its_plugins_import(store, plugins):
+    plugins.write(tiny_caps="import yaml\n" + documented()["tiny_caps"])
+    options = capsmodels.resolve_options("cnn", backbone="test_resnet", backbone_weights="random")
+    for trial, package in (
+        (replace(a_trial(), options=options), "timm"),
+        (replace(a_trial(), model="tiny_caps", options=capsmodels.resolve_options("tiny_caps")), "PyYAML"),
+    ):
+        serve(store, trial)
+        lists = [file.read_text() for file in paths.mlflow_artifacts().rglob("requirements.txt")]
+        assert sum(f"\n{package}==" in text for text in lists) == 1
