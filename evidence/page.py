@@ -125,7 +125,7 @@ def _cells(group: Json, found: Comparison | None, role: str) -> dict[str, str]:
     kept = spread([trial["metrics"][KEPT] for trial in trials if KEPT in trial["metrics"]])
     return {
         "Parameters": f"{group['parameters']:,}",
-        "Epochs": str(max(trial["epochs"] for trial in trials)),
+        "Epochs": _epochs(trials),
         "Seeds": str(len(trials)),
         "Test accuracy, %": accuracy_text(group),
         "Difference": "{} ({})".format(*effect_texts(found, places=2)) if found else "",
@@ -134,6 +134,12 @@ def _cells(group: Json, found: Comparison | None, role: str) -> dict[str, str]:
         "Capsules kept, %": str(percent(kept.mean, places=0)) if kept else "",
         "Core-minutes a trial": f"{sum(trial['core_seconds'] for trial in trials) / len(trials) / 60:.1f}",
     }
+
+
+def _epochs(trials: list[Json]) -> str:
+    """Of the longest trial. An older record of cross-validation has only as many as each seed's shortest fold."""
+    recorded, best = (max(trial.get(key, 0) for trial in trials) for key in ("epochs", "best_epoch"))
+    return str(recorded) if best <= recorded else f"at least {best}"
 
 
 def _table(columns: list[str], rows: list[list[str]]) -> str:

@@ -42,6 +42,7 @@ evaluate:
     familiar: {measure: familiar_accuracy, variants: [matrix_capsnet, capsnet, orthcaps_s], baseline: cnn}
     matched: {measure: unseen_accuracy, variants: matrix_capsnet, baseline: stopped CNN}
     matched familiar: {measure: familiar_accuracy, variants: matrix_capsnet, baseline: stopped CNN}
+  looks: []
   margin: 0.01
   by: [azimuth]
   affine: {enabled: false}
