@@ -16,8 +16,8 @@ install: .venv/installed
 # The lowest versions that pyproject.toml allows, for a slow test that runs with no network.
 floors: .floors/fetched
 
-.floors/fetched: .venv/installed tests/support/floors.py
-	.venv/bin/python -m tests.support.floors
+.floors/fetched: .venv/installed tools/floors.py
+	.venv/bin/python -m tools.floors
 	touch $@
 
 repro: install

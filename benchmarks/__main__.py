@@ -26,8 +26,8 @@ from benchmarks import launches, operations, steps
 from benchmarks.gpu import on_a_gpu
 from benchmarks.gpu_jobs import FAILED
 from benchmarks.measuring import DEVICE, Row
-from capsmodels.atomic import write_atomically
-from capsmodels.doctor import why_no_cuda
+from capsmodels.checks.doctor import why_no_cuda
+from capsmodels.common.atomic import write_atomically
 from capsmodels.kernels import compiler_works
 from capsmodels.kernels.gpu.availability import triton_version
 

@@ -13,11 +13,11 @@ import numpy as np
 from PIL import Image
 
 from capsmodels.data.fingerprints import Fingerprints, of_pictures
-from capsmodels.images.preparation import as_picture
-from capsmodels.images.reading import read_image
-from capsmodels.splitting.copies import number_copies
+from capsmodels.data.images.preparation import as_picture
+from capsmodels.data.images.reading import read_image
+from capsmodels.data.splitting.copies import number_copies
 from pipeline.data.settings import DataSettings
-from pipeline.datasets import load_source
+from pipeline.sources import load_source
 
 PLANTED, QUALITIES = 1000, (95, 75)
 LOOKALIKES, _PART = (5_000, 50_000), 500

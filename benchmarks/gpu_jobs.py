@@ -15,9 +15,9 @@ import capsmodels
 from benchmarks.measuring import ROUNDS, Row, Work, in_turns, on_references, seconds
 from benchmarks.memory import peak_megabytes
 from benchmarks.textbook import TextbookCapsNet
+from capsmodels.checks.step_check import TOLERANCE, StepCheck, differentiate, random_batch
 from capsmodels.kernels.gpu.availability import why_no_triton
 from capsmodels.kernels.gpu.twin import VERDICTS
-from capsmodels.step_check import TOLERANCE, StepCheck, differentiate, random_batch
 from capsmodels.training.cuda_graph import CHECKED_STEPS, NO_GRAPH, WITHOUT_GRAPH
 from capsmodels.training.images import Batch
 from capsmodels.training.ranks import Ranks

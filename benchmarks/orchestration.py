@@ -22,7 +22,7 @@ from benchmarks.turns import Side, run_alone, run_in_turns, start_command
 from pipeline import paths
 from pipeline.data.preparing import prepare
 from pipeline.data.settings import DataSettings
-from pipeline.datasets import load_source
+from pipeline.sources import load_source
 from pipeline.store.folders import TrialStore
 
 WIDTH, TIMED_EPOCHS = 2, 6

@@ -18,7 +18,7 @@ from PIL import Image
 from benchmarks.memory import peak_megabytes
 from pipeline.data.preparing import prepare
 from pipeline.data.settings import DataSettings
-from pipeline.datasets import load_source
+from pipeline.sources import load_source
 
 SIDE = 128
 

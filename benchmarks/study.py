@@ -30,7 +30,7 @@ from capsmodels.cli.template import lay_out
 from pipeline import paths
 from pipeline.evaluation.exports import write_predictions
 from pipeline.evaluation.question import Answer
-from pipeline.evaluation.results import EvaluatedTrial, Evaluation, Group, Images
+from pipeline.evaluation.results import EvaluatedStudy, EvaluatedTrial, Group, Images
 from pipeline.extensions import QUESTIONS
 from pipeline.settings.reading import read_yaml
 from pipeline.study.plan import plan_study
@@ -134,7 +134,7 @@ def measure_predictions(path: Path, images: int = 10_000, classes: int = 1000) -
     scores = np.random.default_rng(0).random((images, classes), np.float32)
     answers = {"accuracy": Answer(arrays={"scores": scores, "labels": scores.argmax(1), "predicted": scores.argmax(1)})}
     files = Images([f"image {row}" for row in range(images)])
-    evaluation = Evaluation({}, {"class_names": list(map(str, range(classes)))}, "", [], [], [], files)
+    evaluation = EvaluatedStudy({}, {"class_names": list(map(str, range(classes)))}, "", [], [], [], files)
     record: Any = SimpleNamespace(seed=0)
     before = peak_megabytes()
     for seeds in (1, 3):

@@ -16,7 +16,7 @@ from capsmodels.training.step import tune_process
 from pipeline.data.prepared import PreparedData, Split, load_prepared
 from pipeline.data.preparing import prepare
 from pipeline.data.settings import DataSettings
-from pipeline.datasets import load_source
+from pipeline.sources import load_source
 from pipeline.tasks import TaskSettings
 from pipeline.training.building import build_trainer
 

@@ -1,13 +1,14 @@
-"""Keep the results of the last `dvc repro` beside their study, and build the docs' pages from all such records."""
+"""Keep the results of the last `dvc repro` as a record, and build the docs' pages from all such records."""
 
 import argparse
 from pathlib import Path
 
-from capsmodels.atomic import write_atomically
 from capsmodels.cli.running import run_command
+from capsmodels.common.atomic import write_atomically
 from pipeline import paths
 
 RESULTS, CLAIMS, STUDIES = Path("docs/results.md"), Path("docs/claims.md"), Path("studies")
+TEMPLATE, RECORDS = Path("evidence/claims.md"), Path("evidence/records")
 
 
 def write_pages() -> None:
@@ -16,17 +17,16 @@ def write_pages() -> None:
     from pipeline.report.charts import styled
     from pipeline.report.figures import write_figure
 
-    claims = claims_page(STUDIES)
-    write_atomically(RESULTS, results_page(STUDIES, claims.studies).encode())
+    claims = claims_page(TEMPLATE, RECORDS)
+    write_atomically(RESULTS, results_page(STUDIES, RECORDS, claims.studies).encode())
     print(f"Wrote {RESULTS}")
-    if claims.text:
-        for earlier in (CLAIMS.parent / PICTURES).glob("*.svg"):
-            earlier.unlink()
-        with styled():
-            for chart in claims.charts:
-                write_figure(CLAIMS.parent / PICTURES, chart)
-        write_atomically(CLAIMS, claims.text.encode())
-        print(f"Wrote {CLAIMS}")
+    for earlier in (CLAIMS.parent / PICTURES).glob("*.svg"):
+        earlier.unlink()
+    with styled():
+        for chart in claims.charts:
+            write_figure(CLAIMS.parent / PICTURES, chart)
+    write_atomically(CLAIMS, claims.text.encode())
+    print(f"Wrote {CLAIMS}")
 
 
 def main() -> None:
@@ -38,17 +38,17 @@ def main() -> None:
     shipping.add_argument("study", metavar="STUDY", type=Path, help="the file in studies/ that was run and recorded")
     shipping.add_argument("variant", metavar="VARIANT", help="its best seed by validation is taken")
     shipping.add_argument("--name", help="what `pretrained` will call them; by default, the data set's name")
-    commands.add_parser("page", help=f"write {RESULTS}, and {CLAIMS} from studies/claims.md")
+    commands.add_parser("page", help=f"write {RESULTS}, and {CLAIMS} from {TEMPLATE}")
     arguments = parser.parse_args()
     # These import torch, which --help can do without.
     from evidence.study_record import ship, write_record
     from pipeline.evaluation.results import read_evaluations
 
     if arguments.command == "ship":
-        print(f"Wrote {ship(arguments.study, arguments.variant, paths.TRAINED, name=arguments.name)}")
+        print(f"Wrote {ship(arguments.study, RECORDS, arguments.variant, paths.TRAINED, name=arguments.name)}")
         return
     if arguments.command == "record":
-        print(f"Wrote {write_record(arguments.study, read_evaluations(paths.EVALUATION)[0])}")
+        print(f"Wrote {write_record(arguments.study, read_evaluations(paths.EVALUATION)[0], RECORDS)}")
     write_pages()
 
 

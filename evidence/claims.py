@@ -23,7 +23,7 @@ from pipeline.report.rows import variant_look
 from pipeline.report.verdicts import effect_texts
 from pipeline.report.wording import counted_range, digits_of
 
-TEMPLATE, PICTURES = "claims.md", "pictures/claims"
+PICTURES = "pictures/claims"
 RULINGS = {
     "higher": "Seen at this size",
     "lower": "Not seen at this size: the control is ahead",
@@ -186,14 +186,11 @@ class ClaimsPage:
     studies: set[str] = field(default_factory=set)  # those whose comparisons it gives
 
 
-def claims_page(studies: Path) -> ClaimsPage:
-    """Empty where `studies` has no template."""
-    page, template = ClaimsPage(), studies / TEMPLATE
-    if not template.is_file():
-        return page
+def claims_page(template: Path, records: Path) -> ClaimsPage:
+    page = ClaimsPage()
 
     def study(name: str) -> RecordedStudy:
-        record = read_record(studies / f"{name}{SUFFIX}")
+        record = read_record(records / f"{name}{SUFFIX}")
         if record.get("planned"):
             page.studies.add(name)
         return RecordedStudy(name, record, page.charts)

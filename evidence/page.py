@@ -17,7 +17,7 @@ from pipeline.report.wording import percent
 INTRODUCTION = """\
 # Results
 
-`python -m evidence page` builds this page from the records in `studies/`, which also hold every trial's
+`python -m evidence page` builds this page from the records in `evidence/records/`, which also hold every trial's
 settings, learning curve and scores. To run a study and record it:
 
 ```sh
@@ -37,9 +37,9 @@ KEPT = "redundancy/capsules_kept"
 Json = dict[str, Any]
 
 
-def results_page(studies: Path, with_claims: Collection[str] = ()) -> str:
-    """The comparisons of the studies `with_claims` are left to the page of claims."""
-    records = {path.name.removesuffix(SUFFIX): read_record(path) for path in studies.glob(f"*{SUFFIX}")}
+def results_page(studies: Path, folder: Path, with_claims: Collection[str] = ()) -> str:
+    """`folder` holds the records. The comparisons of the studies `with_claims` are left to the page of claims."""
+    records = {path.name.removesuffix(SUFFIX): read_record(path) for path in folder.glob(f"*{SUFFIX}")}
     hours = _core_hours(_trials(*records.values()))
     sections = [f"Training all of them took {hours:.1f} core-hours. A trial that several studies share counts once.\n"]
     # The largest studies first: they hold the headline figures.

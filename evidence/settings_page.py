@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin
 from pydantic.fields import FieldInfo
 from pydantic_core import to_jsonable_python
 
-from capsmodels.settings import StrictSettings, leaf_types
+from capsmodels.common.settings import StrictSettings, leaf_types
 from pipeline.settings import reading
 from pipeline.study.settings import Study
 

@@ -1,4 +1,4 @@
-"""A study's record: a small JSON file beside its settings, with all that the page of results needs."""
+"""A study's record: a small JSON file with all that the page of results needs."""
 
 import base64
 import json
@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 
 import capsmodels
-from capsmodels.atomic import write_atomically
+from capsmodels.common.atomic import write_atomically
+from capsmodels.common.shipped import WEIGHTS
 from capsmodels.errors import UserError, suggest
-from capsmodels.shipped import WEIGHTS
-from pipeline.evaluation.results import EvaluatedTrial, Evaluation, Group
+from pipeline.evaluation.results import EvaluatedStudy, EvaluatedTrial, Group
 from pipeline.records import weights_path
 from pipeline.report.comparisons import baseline_variant, margins, reference_row
 from pipeline.report.content import ComparisonTable, Section, Table
@@ -44,7 +44,11 @@ TRIAL_FIELDS = [
 ]
 
 
-def write_record(study_file: Path, evaluation: Evaluation) -> Path:
+def record_file(study_file: Path, records: Path) -> Path:
+    return records / f"{study_file.stem}{SUFFIX}"
+
+
+def write_record(study_file: Path, evaluation: EvaluatedStudy, records: Path) -> Path:
     if evaluation.dataset:
         raise UserError(f"{study_file}: a record is of one data set, and the last evaluation had `datasets`. Split it.")
     wanted, ran = (_decisive(each) for each in (load_study(study_file).model_dump(mode="json"), evaluation.settings))
@@ -72,7 +76,7 @@ def write_record(study_file: Path, evaluation: Evaluation) -> Path:
         **_from_report(sections := build_sections(evaluation)),
         **_comparisons(evaluation, sections),
     }
-    path = study_file.with_suffix(SUFFIX)
+    path = record_file(study_file, records)
     write_atomically(path, json.dumps(record, indent=1, ensure_ascii=False).encode() + b"\n")
     return path
 
@@ -131,7 +135,7 @@ def _from_report(sections: list[Section]) -> dict[str, Any]:
     }
 
 
-def _comparisons(evaluation: Evaluation, sections: list[Section]) -> dict[str, Any]:
+def _comparisons(evaluation: EvaluatedStudy, sections: list[Section]) -> dict[str, Any]:
     """Every table of differences in the report. The planned ones go by their own names, and have their means too."""
     tables = {compared.name: _differences(compared) for section in sections for compared in section.comparisons}
     made = {name: in_report for name, in_report in planned.comparison_names(evaluation).items() if in_report in tables}
@@ -163,7 +167,7 @@ def _as_shown(table: Table) -> dict[str, Any]:
     return {"caption": table.caption, "columns": table.columns, "rows": rows}
 
 
-def _group(evaluation: Evaluation, group: Group) -> dict[str, Any]:
+def _group(evaluation: EvaluatedStudy, group: Group) -> dict[str, Any]:
     first, published = group.trials[0].record, published_accuracy(evaluation, group)
     return {
         "name": group.name,
@@ -197,11 +201,13 @@ def _trial(trial: EvaluatedTrial) -> dict[str, Any]:
     }
 
 
-def ship(study_file: Path, variant: str, trained: Path, weights: Path = WEIGHTS, name: str | None = None) -> Path:
+def ship(
+    study_file: Path, records: Path, variant: str, trained: Path, weights: Path = WEIGHTS, name: str | None = None
+) -> Path:
     """The variant's best seed by validation, with its test score added to what it already carries."""
     if name is not None and not re.fullmatch(r"[a-z0-9][a-z0-9_-]{0,63}", name):
         raise UserError(f"--name: {name!r} would not do for `pretrained`. Use up to 64 of a-z, 0-9, - and _.")
-    record = read_record(study_file.with_suffix(SUFFIX))
+    record = read_record(record_file(study_file, records))
     groups = {group["name"]: group for group in record["variants"]}
     if variant not in groups:
         raise UserError(f"{study_file} has no variant {variant!r}. {suggest(variant, groups)}")

@@ -14,16 +14,16 @@ from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, ClassVar
 
+from capsmodels.common.registry import Registry
+from capsmodels.common.settings import StrictSettings
 from capsmodels.errors import UserError
-from capsmodels.registry import Registry
-from capsmodels.settings import StrictSettings
 from pipeline import paths
 
 if TYPE_CHECKING:
     from pipeline.data.settings import DataSettings
     from pipeline.data.source import Source
     from pipeline.evaluation.question import Answer
-    from pipeline.evaluation.results import Evaluation
+    from pipeline.evaluation.results import EvaluatedStudy
     from pipeline.evaluation.subject import Subject
     from pipeline.report.content import Section
     from pipeline.tasks import Source as TaskSource
@@ -49,7 +49,7 @@ class Question:
 
     Settings: ClassVar[type[StrictSettings]]
     measure: ClassVar[Callable[["Subject", Any], "Answer"]]
-    build: ClassVar[Callable[["Evaluation"], list["Section"]] | None] = None  # its own part of the report
+    build: ClassVar[Callable[["EvaluatedStudy"], list["Section"]] | None] = None  # its own part of the report
     ABOUT_OPTIONS: ClassVar[Collection[str] | None] = ()  # It is put to the ablations of these options; None: of all.
     FOR_PICTURES: ClassVar[bool] = False  # It is then not asked of signals and other arrays.
     TIMED: ClassVar[bool] = False  # It then runs last, on the driver, with nothing beside it.
@@ -98,6 +98,6 @@ def _as_subclass(base: type, module: ModuleType) -> type:
     return type(base.__name__, (base,), given | {"__module__": module.__name__})
 
 
-SOURCES: Registry[DataSource] = Registry("data set", "pipeline.datasets", _register_file)
+SOURCES: Registry[DataSource] = Registry("data set", "pipeline.sources", _register_file)
 QUESTIONS: Registry[Question] = Registry("question", "pipeline.evaluation.questions", _register_file)
 TASKS: "Registry[TaskSource]" = Registry("task", "pipeline.tasks")

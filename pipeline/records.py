@@ -8,7 +8,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from capsmodels.atomic import write_atomically
+from capsmodels.common.atomic import write_atomically
 from capsmodels.errors import UserError
 
 FORMAT_VERSION = 3

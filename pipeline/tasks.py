@@ -11,9 +11,9 @@ import torch.nn.functional as F
 from pydantic import Field, ValidationInfo, field_validator, model_validator
 from torch import Tensor
 
+from capsmodels.common.settings import StrictSettings
 from capsmodels.data.description import Description
 from capsmodels.errors import UserError, suggest
-from capsmodels.settings import StrictSettings
 from capsmodels.training.images import Batch as Batch  # Plugins import it from here.
 from capsmodels.training.images import LabelledImages
 from pipeline.data.prepared import PreparedData, Split

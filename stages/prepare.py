@@ -7,9 +7,9 @@ from pipeline.data.overview import print_counts
 from pipeline.data.prepared import CONTACT_SHEET
 from pipeline.data.preparing import prepare
 from pipeline.data.settings import load_data_settings
-from pipeline.datasets import load_source
 from pipeline.paths import PREPARED
 from pipeline.settings.datasets import naming
+from pipeline.sources import load_source
 from pipeline.study.planning import planned_backbone_side
 
 

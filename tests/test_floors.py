@@ -6,8 +6,8 @@ import subprocess
 
 import pytest
 
-from tests.support.floors import EXTRAS, FOLDER, ROOT, floors, python_of
 from tests.support.project import make_project
+from tools.floors import EXTRAS, FOLDER, ROOT, floors, python_of
 
 pytestmark = [
     pytest.mark.slow,

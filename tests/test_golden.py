@@ -8,7 +8,7 @@ import torch
 from capsmodels import kernels, layers, metrics
 from capsmodels.kernels import scaling
 from pipeline.store.edits import edited_files
-from tests.support import golden
+from tools import golden
 
 CASES, RECORDED = golden.cases(), json.loads(golden.RECORDED.read_text())
 
@@ -21,13 +21,13 @@ def have_moved(prefix):
 @pytest.mark.parametrize("name", CASES)
 def test_the_numbers_move_only_with_a_version(name):
     recorded = RECORDED.get(name, {})
-    assert recorded.get("code") == CASES[name].code, "Record the new version: python -m tests.support.golden"
+    assert recorded.get("code") == CASES[name].code, "Record the new version: python -m tools.golden"
     numbers = golden.run(CASES[name])
     assert not golden.has_moved(numbers, recorded["numbers"]), f"Raise one of {CASES[name].code}. Now: {numbers}"
 
 
 def test_the_code_is_recorded():
-    advice = "To release these edits, raise the version of whatever they can move. Then: python -m tests.support.golden"
+    advice = "To release these edits, raise the version of whatever they can move. Then: python -m tools.golden"
     assert list(edited_files()) == [], advice
 
 

@@ -18,7 +18,7 @@ import pytest
 from PIL import Image
 
 from pipeline.data.settings import DataSettings
-from pipeline.datasets import load_source
+from pipeline.sources import load_source
 from tests.support.pictures import GREY_FORMS, save, scatter_litter
 
 pytestmark = pytest.mark.slow

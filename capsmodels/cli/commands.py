@@ -12,13 +12,14 @@ from pathlib import Path
 from typing import Any
 
 import capsmodels
-from capsmodels.cli.environment import USE_WSL, refuse_the_pipeline_on_windows, settle_environment, user_has_a_name
 from capsmodels.cli.running import FAILED
-from capsmodels.cli.template import CODE_ROOT, lay_out
+from capsmodels.cli.template import lay_out
 from capsmodels.cli.upgrade import HAS_ITS_OWN_CODE, VERSION_FILE, upgrade
+from capsmodels.common.environment import USE_WSL, refuse_the_pipeline_on_windows, settle_environment, user_has_a_name
+from capsmodels.common.installed import CODE_ROOT
+from capsmodels.common.shipped import DEFAULT_MODEL, is_a_path, model_file, shipped_weights
+from capsmodels.common.spreadsheet import as_text
 from capsmodels.errors import UserError
-from capsmodels.shipped import DEFAULT_MODEL, is_a_path, model_file, shipped_weights
-from capsmodels.spreadsheet import as_text
 
 
 def run(arguments: argparse.Namespace) -> None:
@@ -84,7 +85,7 @@ def predict(arguments: argparse.Namespace) -> None:
 
 
 def explain(arguments: argparse.Namespace) -> None:
-    from capsmodels.explaining import write_explanations
+    from capsmodels.analysis.explaining import write_explanations
 
     for path in write_explanations(arguments.model, arguments.paths, arguments.output, arguments.force, _warn):
         print(f"Wrote {path}")
@@ -134,7 +135,7 @@ def doctor(arguments: argparse.Namespace) -> None:
         raise UserError("--plugin is for this machine. With --address, the nodes get the files in plugins/.")
     if arguments.address:
         return in_the_pipeline(arguments)
-    from capsmodels.doctor import describe, examine
+    from capsmodels.checks.doctor import describe, examine
 
     if not arguments.plugin and Path("dvc.yaml").is_file() and any(Path("plugins").glob("[!_]*.py")):
         _from_the_pipeline("extensions").load_plugins()

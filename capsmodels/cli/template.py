@@ -1,21 +1,32 @@
 """The project that `capsmodels init` lays out: settings and plugins, and no copy of the code."""
 
-import hashlib
 import os
 import shutil
 import subprocess
-from functools import cache
 from pathlib import Path
 
 import capsmodels
+from capsmodels.common.installed import CODE_ROOT, fingerprint, read_files
 from capsmodels.errors import UserError
 
 VERSION_LINE = f"capsmodels {capsmodels.__version__}"
+STARTERS = (
+    "smoke",
+    "two-datasets",
+    "mnist",
+    "fashion-mnist",
+    "cifar10",
+    "cifar100",
+    "svhn",
+    "smallnorb",
+    "affine",
+    "overlapping",
+)
 # pyproject.toml lists both for the wheel. The second are the user's to change.
 CODE = ("dvc.yaml", "pipeline", "stages")
 EDITABLE = (
     "params.yaml",
-    "studies",
+    *(f"studies/{name}.yaml" for name in STARTERS),
     "plugins",
     "docs/cluster",
     ".gitignore",
@@ -25,10 +36,8 @@ EDITABLE = (
     ".dvc/plots",
 )
 
-_LIBRARY = Path(capsmodels.__file__).parent
-CODE_ROOT = _LIBRARY / "template" if (_LIBRARY / "template").is_dir() else _LIBRARY.parent  # A wheel, or a checkout.
-
 # Other distributions own the names `pipeline` and `stages`, so the wheel cannot install them.
+# Every project has these lines, so `CODE_ROOT` must stay a name of this module.
 _POINTER = b'''"""Points at the code that is installed with capsmodels. Your own goes in plugins/."""
 
 from importlib import import_module
@@ -69,35 +78,9 @@ def project_files() -> dict[str, bytes]:
     return read_files(CODE_ROOT, *EDITABLE) | code | {"pipeline/__init__.py": _POINTER, "stages/__init__.py": _POINTER}
 
 
-@cache
-def installed_files() -> dict[str, bytes]:
-    """The library, the pipeline and the stages, by path from the import root. The pretrained weights are left out."""
-    library = read_files(
-        _LIBRARY.parent, *(f"capsmodels/{each.name}" for each in _LIBRARY.iterdir() if each != CODE_ROOT)
-    )
-    return library | read_files(CODE_ROOT, "pipeline", "stages")
-
-
-def fingerprint(content: bytes) -> str:
-    """The same in a checkout on Windows."""
-    return hashlib.sha256(content.replace(b"\r\n", b"\n")).hexdigest()[:12]
-
-
 def is_unedited(dvc_yaml: bytes) -> bool:
     heading, _, rest = dvc_yaml.partition(b"\n")
     return heading.strip() == _HEADING.format(fingerprint(rest)).encode().strip()
-
-
-def read_files(root: Path, *names: str) -> dict[str, bytes]:
-    return {
-        path.relative_to(root).as_posix(): path.read_bytes()
-        for name in names
-        for path in (root / name, *(root / name).rglob("*"))
-        if path.is_file()
-        and "__pycache__" not in path.parts
-        and path.name != ".DS_Store"
-        and path.suffix != ".safetensors"
-    }
 
 
 def _is_not_folder(path: Path) -> bool:

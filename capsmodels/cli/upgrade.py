@@ -5,8 +5,9 @@ import shutil
 import sys
 from pathlib import Path
 
-from capsmodels.atomic import write_atomically
-from capsmodels.cli.template import CODE_ROOT, fingerprint, is_unedited, project_files
+from capsmodels.cli.template import is_unedited, project_files
+from capsmodels.common.atomic import write_atomically
+from capsmodels.common.installed import CODE_ROOT, fingerprint
 from capsmodels.errors import UserError
 
 VERSION_FILE = "capsmodels-version.txt"  # Only a project of version 0.1 has it.

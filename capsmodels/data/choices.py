@@ -1,10 +1,10 @@
 """The arguments that settle what a program's data leaves open."""
 
+from capsmodels.common.settings import StrictSettings
+from capsmodels.data.images.preparation import Fit
 from capsmodels.data.kind import Kind
 from capsmodels.data.layout import Layout
-from capsmodels.images.preparation import Fit
-from capsmodels.settings import StrictSettings
-from capsmodels.splitting.leaks import Copies
+from capsmodels.data.splitting.leaks import Copies
 
 
 class Choices(StrictSettings):

@@ -15,10 +15,10 @@ from typing import Any
 import numpy as np
 from torch.utils.data import Dataset
 
+from capsmodels.common.names import clean_name
 from capsmodels.data.labels import Labels, class_numbers, one_a_row
 from capsmodels.data.layout import spread
 from capsmodels.errors import UserError
-from capsmodels.names import clean_name
 
 IMAGE_KEYS = ("pixel_values", "image", "img")  # The first is made from one of the others, which may stay beside it.
 _COMPARED_ROWS = 32

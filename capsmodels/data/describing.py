@@ -9,13 +9,13 @@ from PIL import Image
 from capsmodels.data.choices import Choices
 from capsmodels.data.description import Description, description_of
 from capsmodels.data.examples import Examples
+from capsmodels.data.images.preparation import Fit, Shape, sensible_size
+from capsmodels.data.images.scale import BYTES, FRACTIONS, Scale, are_on_two_scales, extent_of, typical_reach, why_mixed
 from capsmodels.data.kind import Kind, are_signed, kind_and_scale, notice_of_no_pictures
 from capsmodels.data.layout import has_the_shape_of_a_picture
 from capsmodels.data.reader import Reader
 from capsmodels.data.transforms import Transforms, read_transforms
 from capsmodels.errors import UserError
-from capsmodels.images.preparation import Fit, Shape, sensible_size
-from capsmodels.images.scale import BYTES, FRACTIONS, Scale, are_on_two_scales, extent_of, typical_reach, why_mixed
 from capsmodels.models.base import Model
 
 

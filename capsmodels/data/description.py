@@ -8,10 +8,8 @@ import numpy as np
 from PIL import Image
 from pydantic import ConfigDict, Field, PositiveInt, TypeAdapter, with_config
 
-from capsmodels.data.layout import Axes, Layout, has_the_shape_of_a_picture
-from capsmodels.errors import UserError
-from capsmodels.images.preparation import Fit, Shape, Step, as_bytes, have_equal_proportions, resized
-from capsmodels.images.scale import (
+from capsmodels.data.images.preparation import Fit, Shape, Step, as_bytes, have_equal_proportions, resized
+from capsmodels.data.images.scale import (
     BYTES,
     FRACTIONS,
     OVERSHOOT,
@@ -21,6 +19,8 @@ from capsmodels.images.scale import (
     find_scale,
     refuse_nearly_black,
 )
+from capsmodels.data.layout import Axes, Layout, has_the_shape_of_a_picture
+from capsmodels.errors import UserError
 
 if TYPE_CHECKING:
     from capsmodels.models.base import Model

@@ -10,12 +10,12 @@ import torch
 from capsmodels.data import fingerprints
 from capsmodels.data.description import Description
 from capsmodels.data.fingerprints import Fingerprints
+from capsmodels.data.images.parallel import decode_all
+from capsmodels.data.images.preparation import Shape
+from capsmodels.data.images.reading import read_as_stored, read_extent, read_image
+from capsmodels.data.images.scale import BYTES, FRACTIONS, SIXTEEN_BITS, BadImage, Extent, Scale, refuse_nearly_black
 from capsmodels.data.reader import Chunk
 from capsmodels.errors import UserError, by_cause
-from capsmodels.images.parallel import decode_all
-from capsmodels.images.preparation import Shape
-from capsmodels.images.reading import read_as_stored, read_extent, read_image
-from capsmodels.images.scale import BYTES, FRACTIONS, SIXTEEN_BITS, BadImage, Extent, Scale, refuse_nearly_black
 
 VALUES_AT_ONCE = 2**28  # Fewer large images are read ahead.
 

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from capsmodels.images.preparation import with_channels
-from capsmodels.images.scale import Scale
-from capsmodels.images.thumbnails import SIDE, describe, hashed
+from capsmodels.data.images.preparation import with_channels
+from capsmodels.data.images.scale import Scale
+from capsmodels.data.images.thumbnails import SIDE, describe, hashed
 
 
 class Fingerprints(NamedTuple):

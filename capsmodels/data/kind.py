@@ -5,9 +5,9 @@ from typing import Literal
 
 import numpy as np
 
+from capsmodels.data.images.scale import BYTES, FRACTIONS, Scale, extent_of, find_scale
 from capsmodels.data.layout import has_the_shape_of_a_picture, were_bytes
 from capsmodels.errors import UserError
-from capsmodels.images.scale import BYTES, FRACTIONS, Scale, extent_of, find_scale
 
 Kind = Literal["pictures", "values"]
 _NEARLY_ALL = 0.95

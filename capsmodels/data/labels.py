@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from capsmodels.common.names import clean_name, natural_order, plain_number
 from capsmodels.data.layout import as_array
 from capsmodels.errors import UserError
-from capsmodels.names import clean_name, natural_order, plain_number
 
 _MOST_SHOWN = 300  # characters
 

@@ -7,9 +7,9 @@ from typing import Any, Literal, get_args
 import numpy as np
 from PIL import Image, ImageOps
 
+from capsmodels.data.images.preparation import Shape
+from capsmodels.data.images.reading import to_rgb
 from capsmodels.errors import UserError
-from capsmodels.images.preparation import Shape
-from capsmodels.images.reading import to_rgb
 
 Layout = Literal["NCHW", "NHWC", "NHW", "NCL", "NLC", "NL"]
 LAYOUTS: tuple[Layout, ...] = get_args(Layout)

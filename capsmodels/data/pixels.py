@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from capsmodels.data.description import AS_THEY_ARE, KEY, Description
-from capsmodels.images.scale import BYTES, FRACTIONS, OVERSHOOT, PADDING, Scale
+from capsmodels.data.images.scale import BYTES, FRACTIONS, OVERSHOOT, PADDING, Scale
 from capsmodels.models.base import Model
 
 

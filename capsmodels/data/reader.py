@@ -13,11 +13,11 @@ from capsmodels.data.datasets import Origin
 from capsmodels.data.description import Description
 from capsmodels.data.examples import Examples, Images
 from capsmodels.data.fingerprints import Fingerprints
+from capsmodels.data.images.preparation import Shape, as_picture
+from capsmodels.data.images.scale import BYTES, FRACTIONS, NEARLY_BLACK, Scale, extent_of
 from capsmodels.data.pixels import as_pixels
 from capsmodels.data.transforms import picture_under
 from capsmodels.errors import UserError
-from capsmodels.images.preparation import Shape, as_picture
-from capsmodels.images.scale import BYTES, FRACTIONS, NEARLY_BLACK, Scale, extent_of
 
 _LARGEST_FLOAT = np.finfo(np.float32).max
 

@@ -12,10 +12,10 @@ from capsmodels.data.examples import Examples
 from capsmodels.data.fingerprints import Fingerprints, prepared_signatures
 from capsmodels.data.labels import Labels, one_a_row
 from capsmodels.data.reader import Chunk
+from capsmodels.data.splitting.file_names import named_part
+from capsmodels.data.splitting.groups import subfolder_columns
+from capsmodels.data.splitting.leaks import FILE_NAMES, NONE, Grouping, guess_groups
 from capsmodels.errors import OptionError, suggest
-from capsmodels.splitting.file_names import named_part
-from capsmodels.splitting.groups import subfolder_columns
-from capsmodels.splitting.leaks import FILE_NAMES, NONE, Grouping, guess_groups
 
 
 @dataclass

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from capsmodels.common.progress import with_progress
 from capsmodels.data.choices import Choices
 from capsmodels.data.describing import describe_training
 from capsmodels.data.description import Description, description_of
@@ -16,13 +17,9 @@ from capsmodels.data.kind import moments
 from capsmodels.data.labels import Labels, class_numbers, classes_of
 from capsmodels.data.layout import Axes
 from capsmodels.data.reader import Chunk, Reader
-from capsmodels.data.survey import Survey, choose_groups
-from capsmodels.errors import UserError, by_cause
-from capsmodels.models.base import Model
-from capsmodels.progress import with_progress
-from capsmodels.seen_images import Marks, hashed_names
-from capsmodels.splitting.assignment import TRAIN, UNUSED, VAL, assign_splits
-from capsmodels.splitting.leaks import (
+from capsmodels.data.seen_images import Marks, hashed_names
+from capsmodels.data.splitting.assignment import TRAIN, UNUSED, VAL, assign_splits
+from capsmodels.data.splitting.leaks import (
     Grouping,
     find_copies,
     groups_in_two_splits,
@@ -30,6 +27,9 @@ from capsmodels.splitting.leaks import (
     names_of_relatives,
     variant_names,
 )
+from capsmodels.data.survey import Survey, choose_groups
+from capsmodels.errors import UserError, by_cause
+from capsmodels.models.base import Model
 
 VAL_SHARE = 0.1
 _VALUES_AT_ONCE = 2**19
@@ -212,7 +212,7 @@ def _split_off_validation(
     labels: np.ndarray, signatures: np.ndarray, copies: np.ndarray, grouping: Grouping | None
 ) -> np.ndarray:
     """Groups and copies stay on one side. It follows from the images alone, so every model and seed gets the same."""
-    from capsmodels.splitting.copies import joined  # It takes SciPy, which is slow to import.
+    from capsmodels.data.splitting.copies import joined  # It takes SciPy, which is slow to import.
 
     related = (joined(grouping.numbers, copies), None) if grouping else (copies, signatures.astype(np.uint32))
     splits = assign_splits(

@@ -15,11 +15,11 @@ from PIL import Image
 from torch import nn
 
 from capsmodels.data.datasets import Origin, Traced, image_of
+from capsmodels.data.images.preparation import Step, as_bytes, as_picture
+from capsmodels.data.images.reading import read_as_stored, read_image
+from capsmodels.data.images.scale import BYTES, FRACTIONS, Scale
 from capsmodels.data.layout import Axes, one_image, spread
 from capsmodels.errors import UserError
-from capsmodels.images.preparation import Step, as_bytes, as_picture
-from capsmodels.images.reading import read_as_stored, read_image
-from capsmodels.images.scale import BYTES, FRACTIONS, Scale
 
 _READ_TWICE, _CHECKED = 64, 16
 _TOLERANCE = 2.01 / 255  # Pillow and torch round differently when they resize.

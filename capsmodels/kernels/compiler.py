@@ -14,7 +14,7 @@ from pathlib import Path
 import torch
 from filelock import FileLock
 
-from capsmodels.atomic import write_atomically
+from capsmodels.common.atomic import write_atomically
 from capsmodels.kernels.pointers import Pointer
 
 SOURCES = Path(__file__).parent / "c"

@@ -12,12 +12,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from capsmodels.common.options import option
 from capsmodels.errors import OptionError
 from capsmodels.kernels.choice import overruns_onednn
 from capsmodels.layers.convolution import size_after, smallest_side
 from capsmodels.models.hooked import copying_around_hooks
 from capsmodels.models.losses import LossOptions
-from capsmodels.options import option
 
 WEIGHT_FILES = (".safetensors", ".bin", ".pth", ".pt")
 

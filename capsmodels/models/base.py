@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor
 
+from capsmodels.common.registry import Decorator, Registry
 from capsmodels.errors import OptionError, UserError
 from capsmodels.layers.convolution import size_after, smallest_side
 from capsmodels.models.backbone import Backbone, BackboneOptions
@@ -14,7 +15,6 @@ from capsmodels.models.forward import give_loss_for_labels
 from capsmodels.models.input_range import WithInputRange
 from capsmodels.models.losses import SpreadLoss
 from capsmodels.reference.precision import autocast_is_on
-from capsmodels.registry import Decorator, Registry
 
 
 @dataclass(frozen=True)

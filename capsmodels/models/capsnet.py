@@ -6,13 +6,13 @@ from typing import Any, ClassVar, Literal, cast
 import torch
 from torch import Tensor, nn
 
+from capsmodels.common.options import option
 from capsmodels.kernels import choice
 from capsmodels.kernels.twin import is_hooked
 from capsmodels.layers import ConvCapsules, PrimaryCapsules
 from capsmodels.models.backbone import BackboneOptions
 from capsmodels.models.base import Blueprint, Preset, register_model
 from capsmodels.models.capsule_model import CapsuleModel
-from capsmodels.options import option
 from capsmodels.routing import RoutingChoice
 from capsmodels.routing.matrices import FreeMatrices
 

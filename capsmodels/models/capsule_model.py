@@ -7,13 +7,13 @@ from typing import Any, Literal
 from torch import Tensor, nn
 
 from capsmodels import ops
+from capsmodels.common.options import option, option_names, read_options
 from capsmodels.errors import OptionError
 from capsmodels.layers import CapsulePruning, ClassCapsules, RandomPruning
 from capsmodels.models.base import Blueprint
 from capsmodels.models.decoding import DecodingModel
 from capsmodels.models.losses import ClassLoss, LossOptions
 from capsmodels.models.parts import build_part
-from capsmodels.options import option, option_names, read_options
 from capsmodels.reference.labels import mask_of_indices
 from capsmodels.reference.precision import length
 from capsmodels.routing.base import ROUTINGS, RoutingChoice

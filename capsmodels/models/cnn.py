@@ -9,17 +9,17 @@ import torch
 from torch import Tensor, nn
 from torch.utils.flop_counter import FlopCounterMode
 
+from capsmodels.common.options import option, read_options
 from capsmodels.errors import OptionError
 from capsmodels.layers.convolution import BatchNorm, FusingSequential, ResidualConvolution, conv_stack
 from capsmodels.models.backbone import BackboneOptions
 from capsmodels.models.base import Blueprint, Preset, register_model
 from capsmodels.models.decoding import DecodingModel
-from capsmodels.models.factory import create_model, resolve_options
+from capsmodels.models.factory import resolve_options, untrained_model
 from capsmodels.models.losses import ClassLoss, LossName
-from capsmodels.options import option, read_options
+from capsmodels.models.summarising import summary
 from capsmodels.reference.labels import mask_of_indices
 from capsmodels.reference.precision import widen
-from capsmodels.summarising import summary
 
 MATCHED_STRIDES = (2, 1, 2, 1, 2)
 
@@ -198,7 +198,7 @@ class CNN(DecodingModel, ClassLoss):
             return counter.get_total_flops() // 2
 
         with torch.device("meta"):
-            matched = create_model(str(options.match), self.input_shape, self.num_classes, **options.match_options)
+            matched = untrained_model(str(options.match), self.input_shape, self.num_classes, **options.match_options)
             target = _count(matched) if options.match_on == "parameters" else summary(matched).multiply_adds
             if options.decoder and matched.has_decoder and options.match_on == "parameters":
                 target -= _count(matched.get_submodule("decoder"))  # `size` leaves out this one's too.

@@ -8,13 +8,13 @@ from typing import Any
 
 import torch
 
+from capsmodels.common.options import as_plain, option_names, read_options
 from capsmodels.errors import OptionError, suggest
 from capsmodels.models.base import MODELS, Blueprint, Model, Preset
 from capsmodels.models.parts import PARTS, chosen_parts
-from capsmodels.options import as_plain, option_names, read_options
 
 
-def create_model(
+def untrained_model(
     name: str,
     input_shape: Sequence[int] | None = None,
     num_classes: int | None = None,
@@ -24,7 +24,7 @@ def create_model(
     input_std: Sequence[float] | None = None,
     **options: Any,
 ) -> Model:
-    """An untrained model. `capsmodels.pretrained` has the public function, and says what the arguments mean."""
+    """An untrained model. `capsmodels.storage.pretrained` has the public function, and says what the arguments mean."""
     resolved = resolve_options(name, **options)
     preset = _preset(name, options.get("preset"))
     if num_classes is None:

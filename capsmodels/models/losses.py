@@ -8,8 +8,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from capsmodels import ops
+from capsmodels.common.options import option
 from capsmodels.errors import OptionError
-from capsmodels.options import option
 from capsmodels.reference.labels import present_classes
 from capsmodels.reference.losses import weighted_mean
 from capsmodels.reference.precision import widen

@@ -5,6 +5,7 @@ from typing import Any, ClassVar
 
 from torch import nn
 
+from capsmodels.common.options import option
 from capsmodels.errors import OptionError
 from capsmodels.layers import ClassMatrixCapsules, ConvMatrixCapsules, PrimaryMatrixCapsules
 from capsmodels.layers.matrix_capsules import POSE, MatrixPruning
@@ -12,7 +13,6 @@ from capsmodels.models.backbone import BackboneOptions
 from capsmodels.models.base import Preset, register_model
 from capsmodels.models.capsule_model import CapsuleModel
 from capsmodels.models.losses import LossName
-from capsmodels.options import option
 from capsmodels.routing import RoutingChoice
 
 

@@ -10,13 +10,13 @@ import torch
 from torch import nn
 
 from capsmodels import ops
+from capsmodels.common.options import option
 from capsmodels.errors import OptionError
 from capsmodels.layers import FlatCapsules, PrimaryCapsules, ResidualBlock, SharedClassCapsules, SharedConvBlock
 from capsmodels.layers.convolution import conv_stack, size_after
 from capsmodels.models.backbone import BackboneOptions
 from capsmodels.models.base import Preset, register_model
 from capsmodels.models.capsule_model import CapsuleModel
-from capsmodels.options import option
 from capsmodels.routing import RoutingChoice
 
 AUTHORS = (

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from capsmodels.options import read_options
+from capsmodels.common.options import read_options
+from capsmodels.common.registry import Registry
 from capsmodels.pruning.base import PRUNING_RULES
-from capsmodels.registry import Registry
 from capsmodels.routing.base import ROUTINGS
 from capsmodels.squash.base import SQUASHES
 

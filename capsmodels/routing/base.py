@@ -8,13 +8,13 @@ import torch
 from torch import Tensor, nn
 
 from capsmodels import ops
+from capsmodels.common.options import as_plain, option_names, read_options
+from capsmodels.common.registry import Decorator, Registry
 from capsmodels.errors import OptionError, UserError, suggest
 from capsmodels.kernels.twin import is_hooked
-from capsmodels.options import as_plain, option_names, read_options
 from capsmodels.reference.dynamic import cast_votes, weighted_sum
 from capsmodels.reference.precision import length, widen
 from capsmodels.reference.windows import Windows
-from capsmodels.registry import Decorator, Registry
 
 COUPLING_AXES = {"parents": -2, "children": -1}
 

@@ -6,9 +6,9 @@ import torch
 from torch import Tensor, nn
 
 from capsmodels import ops
+from capsmodels.common.options import option
 from capsmodels.errors import OptionError
 from capsmodels.kernels import choice
-from capsmodels.options import option
 from capsmodels.reference.dynamic import Squashing, dynamic_couplings, squashed_sum
 from capsmodels.reference.squash import squash
 from capsmodels.reference.windows import Windows

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from capsmodels.options import option
+from capsmodels.common.options import option
 from capsmodels.reference.em import Mixture, inverse_temperature, log_uniform
 from capsmodels.reference.precision import widen
 from capsmodels.reference.windows import Windows

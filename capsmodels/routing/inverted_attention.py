@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 from torch import Tensor, nn
 
+from capsmodels.common.options import option
 from capsmodels.errors import OptionError
-from capsmodels.options import option
 from capsmodels.reference.dynamic import agreement, weighted_sum
 from capsmodels.routing.base import Capsules, Routing, register_routing, uniform_like
 

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from capsmodels import ops
+from capsmodels.common.options import option
 from capsmodels.kernels import choice
-from capsmodels.options import option
 from capsmodels.reference.attention import attention_logits
 from capsmodels.reference.dynamic import agreement
 from capsmodels.reference.windows import Windows

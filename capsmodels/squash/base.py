@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 
 from torch import Tensor, nn
 
-from capsmodels.registry import Decorator, Registry
+from capsmodels.common.registry import Decorator, Registry
 
 
 class Squash(nn.Module):

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from torch import Tensor, nn
 
-from capsmodels.inspection import evaluating
+from capsmodels.common.devices import evaluating
 
 NORMS = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d, nn.SyncBatchNorm)
 NEGLIGIBLE = 1e-6  # A variance can be a thousandth of its starting value.

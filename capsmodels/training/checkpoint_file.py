@@ -15,10 +15,10 @@ import safetensors
 import safetensors.torch
 import torch
 
-from capsmodels.atomic import remove_leftovers, write_atomically
+from capsmodels.common.atomic import remove_leftovers, write_atomically
+from capsmodels.common.settings import dotted
 from capsmodels.errors import UserError
 from capsmodels.models.base import Model
-from capsmodels.settings import dotted
 from capsmodels.training.recipe import Recipe
 from capsmodels.training.trainer import Trainer, validate
 

@@ -6,8 +6,8 @@ from typing import ClassVar, NamedTuple
 import torch
 from torch import Tensor
 
+from capsmodels.data.images.scale import BYTES
 from capsmodels.data.pixels import as_pixels
-from capsmodels.images.scale import BYTES
 
 
 class Batch(NamedTuple):

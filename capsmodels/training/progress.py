@@ -2,7 +2,7 @@
 
 import time
 
-from capsmodels.progress import Line, bar
+from capsmodels.common.progress import Line, bar
 
 
 class Progress:

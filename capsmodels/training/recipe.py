@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from pydantic import Field, PositiveFloat, field_validator
 
-from capsmodels.settings import StrictSettings
+from capsmodels.common.settings import StrictSettings
 
 
 class Augment(StrictSettings):

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from capsmodels.devices import tensor_float32
+from capsmodels.common.devices import tensor_float32
 from capsmodels.training.cuda_graph import GraphedPass, graphs_are_allowed
 from capsmodels.training.images import Batch, count_correct
 from capsmodels.training.optimisation import build_optimiser, build_schedule

@@ -14,18 +14,18 @@ import numpy as np
 import torch
 
 import capsmodels
-from capsmodels.appearance import appearance_of
+from capsmodels.checks.card_check import check_card
+from capsmodels.common.devices import tensor_float32
+from capsmodels.common.randomness import seed_everything
+from capsmodels.data.appearance import appearance_of
 from capsmodels.data.description import Description
 from capsmodels.data.pixels import give_description
-from capsmodels.devices import tensor_float32
 from capsmodels.errors import UserError
 from capsmodels.metrics import auc, val_score
 from capsmodels.models.losses import ClassLoss
 from capsmodels.training.batch_norm import settle_batch_norms
 from capsmodels.training.batches import augment, epoch_batches, mix_up, steps_per_epoch
-from capsmodels.training.card_check import check_card
 from capsmodels.training.images import LabelledImages, count_correct
-from capsmodels.training.randomness import seed_everything
 from capsmodels.training.ranks import Ranks
 from capsmodels.training.recipe import Recipe
 from capsmodels.training.recipe_checks import class_weights, refuse_unusable

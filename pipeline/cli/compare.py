@@ -8,14 +8,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from capsmodels.atomic import write_atomically
+from capsmodels.common.atomic import write_atomically
+from capsmodels.common.settings import dotted
 from capsmodels.errors import UserError, suggest
-from capsmodels.settings import dotted
 from capsmodels.statistics import Comparison, compare_pairs
 from pipeline import paths
 from pipeline.cluster.terminal import plain_console
 from pipeline.evaluation.exports import write_csv
-from pipeline.evaluation.results import EvaluatedTrial, Evaluation, Group, has_evaluations, read_evaluations
+from pipeline.evaluation.results import EvaluatedStudy, EvaluatedTrial, Group, has_evaluations, read_evaluations
 from pipeline.records import read_records
 from pipeline.report.comparisons import margins
 from pipeline.report.content import Cell, Number, Table
@@ -32,7 +32,7 @@ class Entry(NamedTuple):
     """A study on one of its data sets."""
 
     study: str
-    evaluation: Evaluation
+    evaluation: EvaluatedStudy
 
     @property
     def name(self) -> str:
@@ -177,7 +177,7 @@ def _differing_settings(entries: list[Entry]) -> Table:
     return Table("settings", caption, ["Setting", *(entry.name for entry in entries)], rows)
 
 
-def _settings(evaluation: Evaluation) -> dict[str, str]:
+def _settings(evaluation: EvaluatedStudy) -> dict[str, str]:
     settings, recipe = evaluation.settings, dotted(evaluation.settings["train"]["recipe"])
     data = {key: value if key in ("limit", "columns") else _shown(value) for key, value in settings["data"].items()}
     found = dotted({"data": data, "task": settings["task"], "train.seeds": settings["train"]["seeds"]})

@@ -6,7 +6,7 @@ import json
 import os
 import sys
 
-from capsmodels import doctor
+from capsmodels.checks import doctor
 from capsmodels.cli.running import FAILED
 from pipeline.cluster.settings import ExecutionSettings, set_ray_switches
 

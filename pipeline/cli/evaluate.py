@@ -13,28 +13,28 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from capsmodels import metrics
+from capsmodels.analysis.prediction import open_model
+from capsmodels.analysis.scored_set import marks_of, scored_by
+from capsmodels.common.validation import validate
 from capsmodels.data.description import Description, description_of
 from capsmodels.data.examples import Examples
 from capsmodels.data.files import FileReader
+from capsmodels.data.images.scale import Scale
 from capsmodels.data.labels import Labels, class_numbers
 from capsmodels.data.layout import Axes
 from capsmodels.data.reader import Reader
+from capsmodels.data.seen_images import ROLES, new_images
+from capsmodels.data.splitting.assignment import SPLITS, TEST, TRAIN, UNUSED
 from capsmodels.errors import UserError
-from capsmodels.images.scale import Scale
 from capsmodels.models.base import Model
-from capsmodels.prediction import open_model
-from capsmodels.scored_set import marks_of, scored_by
-from capsmodels.seen_images import ROLES, new_images
-from capsmodels.splitting.assignment import SPLITS, TEST, TRAIN, UNUSED
 from capsmodels.statistics import mean_share_interval, share_interval
-from capsmodels.validation import validate
 from pipeline.data.given_splits import likely_split
 from pipeline.data.settings import DataSettings
 from pipeline.data.source import Source, refuse
-from pipeline.datasets import load_source
 from pipeline.evaluation.questions.accuracy import positive_label
 from pipeline.extensions import load_plugins
 from pipeline.settings.reading import parse_value
+from pipeline.sources import load_source
 
 READING_KEYS = (
     *("name", "bit_depth", "class_names", "columns", "image_folder"),

@@ -11,7 +11,7 @@ from capsmodels.errors import UserError
 from pipeline import paths
 from pipeline.cli.repro import current_data, repro
 from pipeline.data.prepared import PreparedData
-from pipeline.evaluation.results import Evaluation, read_evaluations
+from pipeline.evaluation.results import EvaluatedStudy, read_evaluations
 from pipeline.report.standings import Standing, standings
 from pipeline.report.verdicts import advice, effect_texts
 from pipeline.report.wording import counted
@@ -71,7 +71,7 @@ def _costs(study: Study, data: dict[str, PreparedData], store: TrialStore) -> di
     return costs
 
 
-def _current_evaluations(study: Study) -> list[Evaluation]:
+def _current_evaluations(study: Study) -> list[EvaluatedStudy]:
     evaluations = read_evaluations(paths.EVALUATION)
     if [each.settings for each in evaluations] != list(map(evaluated_settings, study.parts())):
         raise UserError(f"{paths.PARAMS} has changed since the last evaluation. Run `dvc repro` first.")

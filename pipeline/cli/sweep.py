@@ -10,9 +10,9 @@ from typing import Any
 
 from ruamel.yaml import YAML
 
+from capsmodels.common.settings import dotted
+from capsmodels.common.validation import validate
 from capsmodels.errors import UserError
-from capsmodels.settings import dotted
-from capsmodels.validation import validate
 from pipeline import paths
 from pipeline.cli.repro import current_data
 from pipeline.cluster.driver import Driver, open_driver

@@ -8,7 +8,7 @@ import sys
 import time
 from contextlib import suppress
 
-from capsmodels.cli.template import CODE_ROOT
+from capsmodels.common.installed import CODE_ROOT
 from capsmodels.errors import UserError
 from pipeline import paths
 from pipeline.cluster.terminal import Interruption

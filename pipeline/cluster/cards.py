@@ -8,7 +8,7 @@ from contextlib import suppress
 
 import torch
 
-from capsmodels import doctor
+from capsmodels.checks import doctor
 
 
 def examine_cards() -> int | str:

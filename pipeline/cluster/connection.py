@@ -57,7 +57,7 @@ def connected(settings: ExecutionSettings, notify: Notify = print) -> Iterator[P
         write_sources(scratch / "code", list(read_sources()))
         forwarded = {name: os.environ[name] for name in ("CAPSMODELS_REFERENCE",) if name in os.environ}
         runtime_env = {"working_dir": str(scratch / "code"), "env_vars": forwarded}
-        runtime_env["worker_process_setup_hook"] = "capsmodels.cli.environment.collect_garbage_seldom"
+        runtime_env["worker_process_setup_hook"] = "capsmodels.common.environment.collect_garbage_seldom"
         with joined_ray(address, runtime_env) if address else _embedded_ray(scratch, runtime_env, notify):
             yield scratch
 

@@ -10,8 +10,8 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from capsmodels.data.splitting.assignment import SPLITS
 from capsmodels.errors import UserError
-from capsmodels.splitting.assignment import SPLITS
 from pipeline import paths
 from pipeline.cluster.jobs import Failure, Job, JobQueue
 from pipeline.cluster.settings import ExecutionSettings

@@ -9,7 +9,7 @@ from typing import Any
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from capsmodels import doctor
+from capsmodels.checks import doctor
 from pipeline.cluster.cards import examine_cards
 from pipeline.cluster.connection import CONNECT_SECONDS, connected, survey
 from pipeline.cluster.placement import Cluster

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field
 
-from capsmodels.settings import StrictSettings
+from capsmodels.common.settings import StrictSettings
 
 RAY_SWITCHES = {
     "RAY_USAGE_STATS_ENABLED": "0",

@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 
 import numpy as np
 
+from capsmodels.common.names import as_flag, letters_of, plain_header, plain_value
+from capsmodels.data.splitting.assignment import SPLITS, TEST, TRAIN, UNUSED, VAL
+from capsmodels.data.splitting.leaks import NONE
 from capsmodels.errors import UserError, suggest
-from capsmodels.names import as_flag, letters_of, plain_header, plain_value
-from capsmodels.splitting.assignment import SPLITS, TEST, TRAIN, UNUSED, VAL
-from capsmodels.splitting.leaks import NONE
 from pipeline.data.settings import DataSettings
 from pipeline.data.source import find_column, refuse
 

@@ -4,12 +4,19 @@ from collections.abc import Collection, Sequence
 
 import numpy as np
 
+from capsmodels.common.names import plain_header
+from capsmodels.data.splitting.assignment import TRAIN
+from capsmodels.data.splitting.file_names import named_part
+from capsmodels.data.splitting.groups import FEWEST_GROUPS, lie_within
+from capsmodels.data.splitting.leaks import (
+    FILE_NAMES,
+    NONE,
+    Grouping,
+    can_be_kept_apart,
+    groups_in_two_splits,
+    guess_groups,
+)
 from capsmodels.errors import UserError, suggest
-from capsmodels.names import plain_header
-from capsmodels.splitting.assignment import TRAIN
-from capsmodels.splitting.file_names import named_part
-from capsmodels.splitting.groups import FEWEST_GROUPS, lie_within
-from capsmodels.splitting.leaks import FILE_NAMES, NONE, Grouping, can_be_kept_apart, groups_in_two_splits, guess_groups
 from pipeline.data.settings import DataSettings
 from pipeline.data.source import Source, find_column, refuse
 

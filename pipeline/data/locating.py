@@ -7,8 +7,8 @@ from collections import defaultdict
 from pathlib import Path
 from urllib.parse import unquote
 
-from capsmodels.images.finding import PassedOver, find_images
-from capsmodels.names import clean_name, plain_number
+from capsmodels.common.names import clean_name, plain_number
+from capsmodels.data.images.finding import PassedOver, find_images
 from pipeline.data.given_splits import splits_in
 
 

@@ -12,10 +12,10 @@ from pathlib import Path
 
 import numpy as np
 
-from capsmodels.images.reading import read_extent, read_image
-from capsmodels.images.scale import FRACTIONS, BadImage, find_scale
-from capsmodels.names import letters_of
-from capsmodels.splitting.assignment import SPLITS
+from capsmodels.common.names import letters_of
+from capsmodels.data.images.reading import read_extent, read_image
+from capsmodels.data.images.scale import FRACTIONS, BadImage, find_scale
+from capsmodels.data.splitting.assignment import SPLITS
 from pipeline.data.source import Source
 
 MASK_WORDS = {"mask", "masks", "seg", "segs", "segmentation", "segmentations", "gt", "groundtruth", "ground", "truth"}

@@ -9,9 +9,9 @@ from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
-from capsmodels.images.preparation import as_picture
-from capsmodels.images.scale import FRACTIONS
-from capsmodels.splitting.assignment import SPLITS
+from capsmodels.data.images.preparation import as_picture
+from capsmodels.data.images.scale import FRACTIONS
+from capsmodels.data.splitting.assignment import SPLITS
 from pipeline.data.prepared import PreparedData
 from pipeline.data.source import Source
 

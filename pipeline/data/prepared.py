@@ -12,9 +12,9 @@ import numpy as np
 
 from capsmodels.data.description import Description
 from capsmodels.data.fingerprints import of_pictures
+from capsmodels.data.seen_images import Marks
+from capsmodels.data.splitting.assignment import SPLITS
 from capsmodels.errors import UserError
-from capsmodels.seen_images import Marks
-from capsmodels.splitting.assignment import SPLITS
 
 # Version 3 has one signature an image and no relatives, version 2 neither, and version 1 no details, columns or folds.
 FORMAT_VERSION = 4

@@ -10,17 +10,17 @@ from pathlib import Path
 
 import numpy as np
 
-from capsmodels.atomic import write_atomically
+from capsmodels.common.atomic import write_atomically
+from capsmodels.common.spreadsheet import as_text
 from capsmodels.data.description import Description
 from capsmodels.data.fingerprints import prepared_signatures
+from capsmodels.data.images.preparation import with_channels
+from capsmodels.data.images.scale import BYTES, bit_depth_of
 from capsmodels.data.kind import measured_scale, moments, normalisation
+from capsmodels.data.seen_images import hashed_names
+from capsmodels.data.splitting.assignment import SPLITS, TEST, TRAIN, UNUSED, VAL
+from capsmodels.data.splitting.leaks import find_copies, names_of_relatives, variant_names
 from capsmodels.errors import UserError, by_cause
-from capsmodels.images.preparation import with_channels
-from capsmodels.images.scale import BYTES, bit_depth_of
-from capsmodels.seen_images import hashed_names
-from capsmodels.splitting.assignment import SPLITS, TEST, TRAIN, UNUSED, VAL
-from capsmodels.splitting.leaks import find_copies, names_of_relatives, variant_names
-from capsmodels.spreadsheet import as_text
 from pipeline.data import overview, splitting
 from pipeline.data.labels import spelling_problems
 from pipeline.data.prepared import (

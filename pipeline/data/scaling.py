@@ -5,10 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from capsmodels.data.description import Description
-from capsmodels.data.kind import are_signed, kind_and_scale, notice_of_no_pictures
-from capsmodels.data.layout import spread
-from capsmodels.errors import UserError
-from capsmodels.images.scale import (
+from capsmodels.data.images.scale import (
     BYTES,
     FRACTIONS,
     OTHER_SCALE,
@@ -23,7 +20,10 @@ from capsmodels.images.scale import (
     typical_reach,
     why_mixed,
 )
-from capsmodels.splitting.assignment import SPLITS
+from capsmodels.data.kind import are_signed, kind_and_scale, notice_of_no_pictures
+from capsmodels.data.layout import spread
+from capsmodels.data.splitting.assignment import SPLITS
+from capsmodels.errors import UserError
 from pipeline.data.settings import DataSettings
 from pipeline.data.source import Source, refuse
 

@@ -5,13 +5,13 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, PrivateAttr, field_validator, model_validator
 
+from capsmodels.common.settings import OneOrMany, StrictSettings
+from capsmodels.common.validation import validate
+from capsmodels.data.images.preparation import Fit
 from capsmodels.data.kind import Kind
 from capsmodels.data.layout import Axes, Layout
+from capsmodels.data.splitting.leaks import Copies
 from capsmodels.errors import OptionError, suggest
-from capsmodels.images.preparation import Fit
-from capsmodels.settings import OneOrMany, StrictSettings
-from capsmodels.splitting.leaks import Copies
-from capsmodels.validation import validate
 from pipeline.extensions import SOURCES, load_plugins
 from pipeline.paths import PARAMS, PLUGINS, users_file
 from pipeline.settings.datasets import Datasets, with_changes

@@ -8,14 +8,14 @@ from typing import Any, Self
 
 import numpy as np
 
+from capsmodels.common.names import natural_order, plain_header
 from capsmodels.data.description import Description
 from capsmodels.data.layout import Layout
+from capsmodels.data.splitting.assignment import TEST as TEST  # Plugins import these from here.
+from capsmodels.data.splitting.assignment import TRAIN as TRAIN
+from capsmodels.data.splitting.assignment import VAL as VAL
+from capsmodels.data.splitting.leaks import Grouping
 from capsmodels.errors import UserError, by_cause
-from capsmodels.names import natural_order, plain_header
-from capsmodels.splitting.assignment import TEST as TEST  # Plugins import these from here.
-from capsmodels.splitting.assignment import TRAIN as TRAIN
-from capsmodels.splitting.assignment import VAL as VAL
-from capsmodels.splitting.leaks import Grouping
 
 MAX_CLASSES = 10_000
 

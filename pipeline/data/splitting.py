@@ -4,11 +4,20 @@ import dataclasses
 
 import numpy as np
 
+from capsmodels.common.names import plain_value
+from capsmodels.data.splitting.assignment import (
+    SPLITS,
+    TEST,
+    TRAIN,
+    UNUSED,
+    VAL,
+    assign_splits,
+    fold_tests,
+    take_stratified,
+)
+from capsmodels.data.splitting.copies import joined
+from capsmodels.data.splitting.leaks import leaking
 from capsmodels.errors import UserError, suggest
-from capsmodels.names import plain_value
-from capsmodels.splitting.assignment import SPLITS, TEST, TRAIN, UNUSED, VAL, assign_splits, fold_tests, take_stratified
-from capsmodels.splitting.copies import joined
-from capsmodels.splitting.leaks import leaking
 from pipeline.data.settings import DataSettings
 from pipeline.data.source import Source, refuse
 

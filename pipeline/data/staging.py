@@ -7,16 +7,16 @@ from typing import BinaryIO, NamedTuple
 
 import numpy as np
 
+from capsmodels.common.progress import with_progress
 from capsmodels.data import fingerprints
 from capsmodels.data.description import Description
 from capsmodels.data.fingerprints import Fingerprints
-from capsmodels.images.parallel import decode_all
-from capsmodels.images.preparation import LARGEST_SIDE, as_picture, have_equal_proportions, sensible_size
-from capsmodels.images.reading import read_extent, read_image
-from capsmodels.images.scale import BYTES, FRACTIONS, SIXTEEN_BITS, BadImage, Extent, Scale
-from capsmodels.images.thumbnails import SIDE, hashed
-from capsmodels.progress import with_progress
-from capsmodels.splitting.assignment import TEST, TRAIN
+from capsmodels.data.images.parallel import decode_all
+from capsmodels.data.images.preparation import LARGEST_SIDE, as_picture, have_equal_proportions, sensible_size
+from capsmodels.data.images.reading import read_extent, read_image
+from capsmodels.data.images.scale import BYTES, FRACTIONS, SIXTEEN_BITS, BadImage, Extent, Scale
+from capsmodels.data.images.thumbnails import SIDE, hashed
+from capsmodels.data.splitting.assignment import TEST, TRAIN
 from pipeline.data.scaling import scale_of_files
 from pipeline.data.settings import DataSettings
 from pipeline.data.source import Source

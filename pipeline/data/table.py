@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
 
+from capsmodels.common.names import plain_header
 from capsmodels.errors import UserError
-from capsmodels.names import plain_header
 from pipeline.data.settings import Columns
 from pipeline.settings.text import read_text
 

@@ -12,10 +12,10 @@ from typing import Any
 
 import numpy as np
 
-from capsmodels.atomic import open_atomically, write_atomically
-from capsmodels.spreadsheet import as_text
+from capsmodels.common.atomic import open_atomically, write_atomically
+from capsmodels.common.spreadsheet import as_text
 from capsmodels.statistics import Spread, spread
-from pipeline.evaluation.results import Ablation, Evaluation, Group
+from pipeline.evaluation.results import Ablation, EvaluatedStudy, Group
 from pipeline.records import weights_path
 
 CURVES = ("epoch", "train_loss", "train_accuracy", "val_loss", "val_accuracy")
@@ -23,7 +23,7 @@ LONGEST_STEM = 60
 
 
 def export_results(
-    evaluations: list[Evaluation],
+    evaluations: list[EvaluatedStudy],
     trained: Path,
     results: Path,
     amend: Callable[[str, bytes], bytes] = lambda dataset, content: content,
@@ -49,11 +49,11 @@ def export_results(
             write_predictions(predictions / f"{stems[group.name]}.csv", evaluation, group)
 
 
-def write_predictions(path: Path, evaluation: Evaluation, group: Group) -> None:
+def write_predictions(path: Path, evaluation: EvaluatedStudy, group: Group) -> None:
     _write_rows(path, _predictions(evaluation, group))
 
 
-def _predictions(evaluation: Evaluation, group: Group) -> Iterator[Iterable[object]]:
+def _predictions(evaluation: EvaluatedStudy, group: Group) -> Iterator[Iterable[object]]:
     """A row for each seed and test image. Two labels, or the top two classes, are joined in class order."""
     names, images = evaluation.data["class_names"], evaluation.images
     header = ["file", "split", "seed", "fold", "label", "predicted", *(f"score_{name}" for name in names)]
@@ -116,7 +116,7 @@ def _ablation_row(ablation: Ablation, group: Group) -> dict[str, object]:
     return row
 
 
-def _write_plots(evaluations: list[Evaluation], folder: Path) -> None:
+def _write_plots(evaluations: list[EvaluatedStudy], folder: Path) -> None:
     curves, accuracies = list[tuple[object, ...]](), list[tuple[object, ...]]()
     for evaluation in evaluations:
         where = f" on {evaluation.dataset}" * bool(evaluation.dataset)

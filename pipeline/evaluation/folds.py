@@ -8,11 +8,11 @@ import torch
 
 from pipeline.evaluation.question import Answer
 from pipeline.evaluation.questions.accuracy import Reliability, scored, tempered
-from pipeline.evaluation.results import EvaluatedTrial, Evaluation, Group
+from pipeline.evaluation.results import EvaluatedStudy, EvaluatedTrial, Group
 from pipeline.records import by_seed
 
 
-def pool_folds(evaluation: Evaluation) -> Evaluation:
+def pool_folds(evaluation: EvaluatedStudy) -> EvaluatedStudy:
     if not evaluation.images.folds:
         return evaluation
     note = (

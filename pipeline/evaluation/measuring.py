@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 import capsmodels
-from capsmodels.devices import tensor_float32
+from capsmodels.common.devices import tensor_float32
 from pipeline.data.prepared import PreparedData
 from pipeline.evaluation.question import DISTURBED, Answer, NotApplicable
 from pipeline.evaluation.results import without_arrays

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from pydantic import Field
 
-from capsmodels.settings import StrictSettings
+from capsmodels.common.settings import StrictSettings
 
 OUTCOME, ROWS = "outcome_", "rows_"  # how the names of the arrays of `Answer.keep` start
 DISTURBED = "disturbed"  # In an answer's details: why a timing is missing. The next evaluation tries it again.

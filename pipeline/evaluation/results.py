@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from capsmodels.atomic import open_atomically, write_atomically
+from capsmodels.common.atomic import open_atomically, write_atomically
 from capsmodels.errors import UserError
 from capsmodels.statistics import Spread, spread
 from pipeline.evaluation.question import OUTCOME, Answer
@@ -97,7 +97,7 @@ class Images:
 
 
 @dataclass
-class Evaluation:
+class EvaluatedStudy:
     settings: dict[str, Any]  # the study, with every default filled in
     data: dict[str, Any]  # name, hash, class_names, input_shape, sizes, imbalanced, warnings
     device: str
@@ -122,7 +122,7 @@ def has_evaluations(folder: Path) -> bool:
     return (folder / NUMBERS_FILE).exists() or (folder / DATASETS / LABELS_FILE).exists()
 
 
-def write_evaluations(folder: Path, evaluations: list[Evaluation]) -> None:
+def write_evaluations(folder: Path, evaluations: list[EvaluatedStudy]) -> None:
     """One for each data set, in place of all that the folder held."""
     shutil.rmtree(folder, ignore_errors=True)
     for evaluation in evaluations:
@@ -132,7 +132,7 @@ def write_evaluations(folder: Path, evaluations: list[Evaluation]) -> None:
         write_atomically(folder / DATASETS / LABELS_FILE, json.dumps(content).encode())
 
 
-def read_evaluations(folder: Path) -> list[Evaluation]:
+def read_evaluations(folder: Path) -> list[EvaluatedStudy]:
     index = folder / DATASETS / LABELS_FILE
     try:
         labels = json.loads(index.read_bytes())["labels"] if index.exists() else [""]
@@ -147,7 +147,7 @@ def _damaged(folder: Path, error: Exception) -> UserError:
     )
 
 
-def write_evaluation(folder: Path, evaluation: Evaluation) -> None:
+def write_evaluation(folder: Path, evaluation: EvaluatedStudy) -> None:
     arrays = {
         f"{trial.record.key}/{question}/{name}": array
         for trial in evaluation.trials
@@ -169,7 +169,7 @@ def without_arrays(value: object) -> dict[str, Any] | None:
     raise TypeError(f"An answer's metrics and details must be plain numbers, lists and text, not {type(value)}")
 
 
-def read_evaluation(folder: Path) -> Evaluation:
+def read_evaluation(folder: Path) -> EvaluatedStudy:
     try:
         content = json.loads((folder / NUMBERS_FILE).read_bytes())
         version = content.pop("format_version")
@@ -181,7 +181,7 @@ def read_evaluation(folder: Path) -> Evaluation:
             if version < 3:
                 content["settings"]["evaluate"]["looks"], content["settings"]["settled"] = [], []
             content["images"] = Images(**content.get("images", {}))
-            return Evaluation(**content | {"ablations": [Ablation(**fields) for fields in content["ablations"]]})
+            return EvaluatedStudy(**content | {"ablations": [Ablation(**fields) for fields in content["ablations"]]})
     except (OSError, EOFError, ValueError, KeyError, TypeError, AttributeError, zipfile.BadZipFile) as error:
         raise _damaged(folder, error) from None
     raise too_new(folder, version, FORMAT_VERSION)

@@ -4,8 +4,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, create_model
 
+from capsmodels.common.settings import OneOrMany, StrictSettings
 from capsmodels.errors import UserError
-from capsmodels.settings import OneOrMany, StrictSettings
 from pipeline.extensions import QUESTIONS, load_plugins
 
 # Each measure that a comparison can take, and the question that measures it.

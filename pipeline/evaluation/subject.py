@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 import capsmodels
-from capsmodels.models.factory import create_model
+from capsmodels.models.factory import untrained_model
 from capsmodels.training.images import Batch, is_correct
 from pipeline.evaluation.question import NotApplicable
 from pipeline.tasks import Source
@@ -97,7 +97,7 @@ class Subject:
             return None
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(self.seed)
-            fresh = create_model(  # The public one would fetch a backbone's trained weights.
+            fresh = untrained_model(  # The public one would fetch a backbone's trained weights.
                 model.name, input_shape=model.input_shape, num_classes=model.num_classes, **model.options
             )
         fresh.to(self.device).requires_grad_(False)

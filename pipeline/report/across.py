@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from pipeline.evaluation.results import Evaluation, Group
+from pipeline.evaluation.results import EvaluatedStudy, Group
 from pipeline.report.content import Cell, Section, Table
 from pipeline.report.rows import variant_rows
 from pipeline.report.verdicts import effect_texts, verdict_text
@@ -10,7 +10,11 @@ from pipeline.report.wording import percent, whole
 
 
 def _accuracies(
-    name: str, heading: str, evaluations: list[Evaluation], groups_in: Callable[[Evaluation], list[Group]], of: str
+    name: str,
+    heading: str,
+    evaluations: list[EvaluatedStudy],
+    groups_in: Callable[[EvaluatedStudy], list[Group]],
+    of: str,
 ) -> Table:
     """A data set with imbalanced classes has its balanced accuracy too."""
     columns = [
@@ -30,7 +34,7 @@ def _accuracies(
     return Table(name, f"Test accuracy (%) of {of} on each data set.", [heading, "Seeds", *headings], rows)
 
 
-def _ablation(evaluations: list[Evaluation], place: int) -> Table:
+def _ablation(evaluations: list[EvaluatedStudy], place: int) -> Table:
     first = evaluations[0].ablations[place]
     of = f"{first.variant} in the ablation {first.name},"
     return _accuracies(f"datasets-{first.name}", "Setting", evaluations, lambda each: each.ablations[place].groups, of)
@@ -64,7 +68,7 @@ def _planned(reports: dict[str, list[Section]]) -> list[Table]:
     return [Table("datasets.planned", caption, columns, rows)] if rows else []
 
 
-def _sizes(evaluations: list[Evaluation]) -> Table:
+def _sizes(evaluations: list[EvaluatedStudy]) -> Table:
     rows: list[list[Cell]] = [
         [
             each.dataset,
@@ -82,7 +86,7 @@ def _sizes(evaluations: list[Evaluation]) -> Table:
     return Table("datasets.sizes", "The data sets, with their numbers of images.", columns, rows)
 
 
-def build(evaluations: list[Evaluation], reports: dict[str, list[Section]]) -> list[Section]:
+def build(evaluations: list[EvaluatedStudy], reports: dict[str, list[Section]]) -> list[Section]:
     """`reports` are the sections of each data set, by label."""
     variants = _accuracies("datasets", "Model", evaluations, lambda each: each.variants, "the variants")
     variants.colours, variants.opening = [row.look.colour for row in variant_rows(evaluations[0])], True

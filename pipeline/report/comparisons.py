@@ -10,7 +10,7 @@ import numpy as np
 from capsmodels import metrics
 from capsmodels.statistics import ALPHA, MARGIN, compare, compare_pairs, ratio_outcomes
 from pipeline.evaluation.question import ROWS
-from pipeline.evaluation.results import Ablation, Evaluation, Group
+from pipeline.evaluation.results import Ablation, EvaluatedStudy, Group
 from pipeline.report.content import Contrast, Measure
 from pipeline.report.rows import Row, only_variants
 
@@ -31,7 +31,7 @@ def baseline_variant(rows: Sequence[Row]) -> Row:
     return max(controls, key=lambda row: np.mean([trial.record.val_score for trial in row.group.trials]))
 
 
-def reference_row(evaluation: Evaluation, ablation: Ablation, rows: Sequence[Row]) -> Row:
+def reference_row(evaluation: EvaluatedStudy, ablation: Ablation, rows: Sequence[Row]) -> Row:
     """The setting that is the variant itself, or else the first."""
     own = next(group for group in evaluation.variants if group.name == ablation.variant).best.record
     same = [
@@ -49,7 +49,7 @@ class Family(NamedTuple):
     baseline: Row
 
 
-def families(evaluation: Evaluation, rows: Sequence[Row]) -> Iterator[Family]:
+def families(evaluation: EvaluatedStudy, rows: Sequence[Row]) -> Iterator[Family]:
     if variants := only_variants(rows):
         yield Family("", "", variants, baseline_variant(variants))
     for ablation in evaluation.ablations:
@@ -69,17 +69,17 @@ def option_pairs(rows: Sequence[Row], option: str) -> list[tuple[Row, Row]]:
     return list(pairs.values())
 
 
-def margins(evaluation: Evaluation) -> tuple[float, float]:
+def margins(evaluation: EvaluatedStudy) -> tuple[float, float]:
     """For accuracy on unchanged test images, and for every other measure."""
     settings = evaluation.settings["evaluate"]
     return settings.get("margin", MARGIN), settings.get("other_margin", OTHER_MARGIN)
 
 
-def groups_of(evaluation: Evaluation) -> np.ndarray | None:
+def groups_of(evaluation: EvaluatedStudy) -> np.ndarray | None:
     return None if evaluation.images.groups is None else np.array(evaluation.images.groups)
 
 
-def _more_data(evaluation: Evaluation) -> tuple[tuple[float, str], ...]:
+def _more_data(evaluation: EvaluatedStudy) -> tuple[tuple[float, str], ...]:
     data = evaluation.settings["data"]
     if data["limit"]["test"]:
         return ((math.inf, "raise data.limit.test"),)
@@ -87,7 +87,7 @@ def _more_data(evaluation: Evaluation) -> tuple[tuple[float, str], ...]:
     return ((math.inf, "add images to data.path" if is_own else "choose a larger data set in data.name"),)
 
 
-def on_test_split(evaluation: Evaluation, name: str = "accuracy", points: bool = True) -> Measure:
+def on_test_split(evaluation: EvaluatedStudy, name: str = "accuracy", points: bool = True) -> Measure:
     """A measure that lies between 0 and 1."""
     folds, remedies = evaluation.images.folds, _more_data(evaluation)
     if not (folds or evaluation.settings["data"]["limit"]["test"]):
@@ -97,7 +97,7 @@ def on_test_split(evaluation: Evaluation, name: str = "accuracy", points: bool =
 
 
 def on_sample(
-    evaluation: Evaluation, question: str, outcome: str, name: str, points: bool = True, size_key: str = "images"
+    evaluation: EvaluatedStudy, question: str, outcome: str, name: str, points: bool = True, size_key: str = "images"
 ) -> Measure:
     """A measure on the images for which the question kept `outcome`. Under cross-validation they are all fold 1's."""
     answers = (trial.answers[question] for trial in evaluation.trials if question in trial.answers)
@@ -132,7 +132,7 @@ def class_parts(group: Group, name: str) -> metrics.ClassParts:
     return metrics.over_seeds(metric, np.asarray(group.stacked("accuracy", array)), labels)
 
 
-def over_classes(evaluation: Evaluation, name: str, points: bool = True) -> tuple[Measure, Outcomes]:
+def over_classes(evaluation: EvaluatedStudy, name: str, points: bool = True) -> tuple[Measure, Outcomes]:
     measure, first = on_test_split(evaluation, name, points), evaluation.variants[0]
     if first.stacked("accuracy", "labels") is None:  # Version 1 did not keep them.
         return measure, lambda group: None
@@ -143,7 +143,7 @@ def over_classes(evaluation: Evaluation, name: str, points: bool = True) -> tupl
     return measure._replace(weights=metrics.image_weights(class_parts(first.at_look(1), name))), outcomes
 
 
-def in_conditions(evaluation: Evaluation, name: str, images: np.ndarray) -> tuple[Measure, Outcomes]:
+def in_conditions(evaluation: EvaluatedStudy, name: str, images: np.ndarray) -> tuple[Measure, Outcomes]:
     """Accuracy on the test images that the mask picks."""
     measure = on_test_split(evaluation, name)
     groups, folds = (None if each is None else each[images] for each in (measure.groups, measure.folds))

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 
-from capsmodels.atomic import write_atomically
+from capsmodels.common.atomic import write_atomically
 from pipeline.report.charts import styled
 from pipeline.report.content import Chart
 

@@ -5,7 +5,7 @@ CIFAR-10 (an ensemble of seven), SVHN and smallNORB (their own crops) are left o
 
 from typing import Any
 
-from pipeline.evaluation.results import Evaluation, Group
+from pipeline.evaluation.results import EvaluatedStudy, Group
 from pipeline.report.content import Number
 
 SOURCES = "Published figures are from the CapsNet paper (arXiv 1710.09829), with its own training recipe."
@@ -46,7 +46,7 @@ AFFNIST_ACCURACY: Figures = [("capsnet", FULL_CAPSNET, "79")]
 INPUT_SHAPES = {"plain": [1, 28, 28], "overlapping": [1, 36, 36], "placed": [1, 40, 40]}
 
 
-def _standard_data(evaluation: Evaluation) -> tuple[str, str] | None:
+def _standard_data(evaluation: EvaluatedStudy) -> tuple[str, str] | None:
     """The data set and the task, if the splits are whole and the images have the paper's size."""
     data, task = evaluation.settings["data"], evaluation.settings["task"]["name"]
     whole = not any(data["limit"].values()) and data["val_fraction"] <= 0.2 and not data.get("folds")
@@ -70,14 +70,14 @@ def _only_shifted(group: Group) -> bool:
     return not any(value for key, value in group.best.record.recipe["augment"].items() if key != "shift")
 
 
-def published_accuracy(evaluation: Evaluation, group: Group) -> Number | None:
+def published_accuracy(evaluation: EvaluatedStudy, group: Group) -> Number | None:
     key = _standard_data(evaluation)
     if key is None or (key[0] == "mnist" and not _only_shifted(group)):
         return None
     return _matching(TEST_ACCURACY.get(key, []), group)
 
 
-def published_affnist(evaluation: Evaluation, group: Group) -> Number | None:
+def published_affnist(evaluation: EvaluatedStudy, group: Group) -> Number | None:
     """The paper stopped at about 99.2% on the placed digits, and comparisons hold only near that."""
     matched = abs(group.mean("accuracy", "accuracy") - 0.992) <= 0.002
     if _standard_data(evaluation) == ("mnist", "placed") and matched and _only_shifted(group):
@@ -85,5 +85,5 @@ def published_affnist(evaluation: Evaluation, group: Group) -> Number | None:
     return None
 
 
-def source_of(evaluation: Evaluation) -> str:
+def source_of(evaluation: EvaluatedStudy) -> str:
     return ORTHCAPS_SOURCE if evaluation.settings["data"]["name"] == "fashion-mnist" else SOURCES

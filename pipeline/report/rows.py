@@ -5,7 +5,7 @@ from itertools import cycle
 from typing import NamedTuple
 
 from pipeline.evaluation.question import Answer
-from pipeline.evaluation.results import Ablation, Evaluation, Group
+from pipeline.evaluation.results import Ablation, EvaluatedStudy, Group
 from pipeline.report.content import Cell, Look, NotApplicableCell, Table
 from pipeline.report.wording import whole
 
@@ -34,11 +34,11 @@ def variant_look(place: int) -> Look:
     return Look(COLOURS[place % len(COLOURS)], MARKERS[place % len(MARKERS)])
 
 
-def variant_rows(evaluation: Evaluation) -> list[Row]:
+def variant_rows(evaluation: EvaluatedStudy) -> list[Row]:
     return [Row(group.name, group, variant_look(place)) for place, group in enumerate(evaluation.variants)]
 
 
-def setting_rows(evaluation: Evaluation, ablation: Ablation, prefix: str = "") -> list[Row]:
+def setting_rows(evaluation: EvaluatedStudy, ablation: Ablation, prefix: str = "") -> list[Row]:
     """An ablation's settings keep their variant's colour, and differ by the style of the line."""
     look = next(row.look for row in variant_rows(evaluation) if row.label == ablation.variant)
     return [
@@ -56,7 +56,7 @@ def told_apart(rows: Sequence[Row]) -> list[Row]:
     return [row._replace(look=next(spare)._replace(line=LINES[1])) if row.ablation else row for row in rows]
 
 
-def question_rows(evaluation: Evaluation, question: str) -> list[Row]:
+def question_rows(evaluation: EvaluatedStudy, question: str) -> list[Row]:
     """The variants, then the settings of each ablation that the question was put to."""
     asked = [ablation for ablation in evaluation.ablations if question in ablation.questions]
     settings = [row for ablation in asked for row in setting_rows(evaluation, ablation, f"{ablation.variant}, ")]

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from pipeline.evaluation.results import Evaluation
+from pipeline.evaluation.results import EvaluatedStudy
 from pipeline.report.content import Contrast, Measure
 from pipeline.report.sections.planned import judge
 from pipeline.study.settings import Settled
@@ -29,7 +29,7 @@ class Standing:
         return self.reached.model_copy(update={"seeds": later[0]})
 
 
-def standings(evaluation: Evaluation) -> list[Standing]:
+def standings(evaluation: EvaluatedStudy) -> list[Standing]:
     found = []
     for name in evaluation.settings["evaluate"]["comparisons"]:
         judged = judge(evaluation, name)

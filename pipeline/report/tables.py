@@ -8,7 +8,7 @@ from rich.box import Box
 from rich.table import Table as TerminalTable
 from rich.text import Text
 
-from capsmodels.atomic import write_atomically
+from capsmodels.common.atomic import write_atomically
 from pipeline.evaluation.exports import write_csv
 from pipeline.report.content import Cell, NotApplicableCell, Number, Table
 

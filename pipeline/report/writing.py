@@ -9,9 +9,9 @@ import jinja2
 from rich import box
 from rich.console import Console
 
-from capsmodels.atomic import write_atomically
+from capsmodels.common.atomic import write_atomically
 from pipeline.evaluation.exports import write_csv
-from pipeline.evaluation.results import Evaluation
+from pipeline.evaluation.results import EvaluatedStudy
 from pipeline.paths import REPORTS
 from pipeline.report import across
 from pipeline.report.charts import styled
@@ -74,7 +74,7 @@ def _render(template: str, **content: Any) -> str:
     return environment.get_template(template).render(content)
 
 
-def render_page(evaluation: Evaluation, sections: list[Section], figures: dict[str, Embedded]) -> str:
+def render_page(evaluation: EvaluatedStudy, sections: list[Section], figures: dict[str, Embedded]) -> str:
     data = evaluation.data
     facts = [
         counted(len(evaluation.variants), "variant"),
@@ -108,7 +108,9 @@ def render_page(evaluation: Evaluation, sections: list[Section], figures: dict[s
     )
 
 
-def _render_across(evaluations: list[Evaluation], sections: list[Section], reports: dict[str, list[Section]]) -> str:
+def _render_across(
+    evaluations: list[EvaluatedStudy], sections: list[Section], reports: dict[str, list[Section]]
+) -> str:
     first = evaluations[0]
     return _render(
         "datasets.html",
@@ -125,7 +127,7 @@ def _write_tables(folder: Path, sections: list[Section]) -> None:
         write_table(folder, table)
 
 
-def write_report(evaluations: list[Evaluation], folder: Path) -> tuple[list[Section], Path]:
+def write_report(evaluations: list[EvaluatedStudy], folder: Path) -> tuple[list[Section], Path]:
     """Returns the sections of `report.html`, and its path. With several data sets, that is the page across them."""
     page, reports, rows = folder / "report.html", {}, list[list[object]]()
     write_atomically(folder / REPORTS / ".keep", b"")  # DVC warns of an empty output.

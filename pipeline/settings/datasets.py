@@ -7,8 +7,8 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, Field
 
+from capsmodels.common.settings import StrictSettings
 from capsmodels.errors import UserError
-from capsmodels.settings import StrictSettings
 
 Changes = dict[str, Any]
 

@@ -10,8 +10,8 @@ from ruamel.yaml import YAML, YAMLError, events
 from ruamel.yaml.error import MarkedYAMLError, YAMLWarning
 from ruamel.yaml.nodes import MappingNode, Node
 
+from capsmodels.common.validation import Settings, validate
 from capsmodels.errors import UserError
-from capsmodels.validation import Settings, validate
 from pipeline.paths import PARAMS
 from pipeline.settings.text import read_text
 

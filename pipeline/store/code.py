@@ -13,9 +13,9 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from capsmodels.cli.template import installed_files, read_files
+from capsmodels.common.installed import installed_files, read_files
+from capsmodels.common.registry import Registry
 from capsmodels.errors import UserError
-from capsmodels.registry import Registry
 from pipeline import paths
 from pipeline.store.edits import AROUND_THE_JOBS, edited_files, without_docstrings
 from pipeline.store.imports import OURS, files_of, imported_files, is_ours

@@ -11,7 +11,7 @@ import re
 from functools import cache
 from pathlib import Path
 
-from capsmodels.cli.template import fingerprint, installed_files
+from capsmodels.common.installed import fingerprint, installed_files
 
 RECORD = "pipeline/store/recorded_code.json"
 # These decide which jobs run and where, and show their results. What they decide about a job is in its key already.

@@ -16,7 +16,7 @@ from typing import Any, Self
 
 from filelock import BaseFileLock, FileLock, Timeout
 
-from capsmodels.atomic import write_atomically
+from capsmodels.common.atomic import write_atomically
 from capsmodels.errors import UserError
 from pipeline.records import checksum, too_new
 from pipeline.redaction import redact

@@ -7,7 +7,7 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
-from capsmodels.cli.template import installed_files
+from capsmodels.common.installed import installed_files
 
 OURS = ("capsmodels", "pipeline", "stages")
 

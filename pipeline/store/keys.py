@@ -8,8 +8,8 @@ from functools import cached_property
 from typing import Any
 
 import capsmodels
+from capsmodels.common.settings import dotted
 from capsmodels.models.stored_options import as_they_were_meant
-from capsmodels.settings import dotted
 from capsmodels.training.recipe import Recipe
 from pipeline.store.code import digest, versions_in
 from pipeline.store.folders import KEY_LENGTH, State, TrialStore

@@ -10,9 +10,9 @@ import torch
 
 import capsmodels
 from capsmodels.data.pixels import give_description
+from capsmodels.data.seen_images import with_seen_images
+from capsmodels.data.splitting.assignment import SPLITS
 from capsmodels.errors import UserError, suggest
-from capsmodels.seen_images import with_seen_images
-from capsmodels.splitting.assignment import SPLITS
 from pipeline import paths
 from pipeline.cluster.cards import why_cards_are_unusable
 from pipeline.cluster.driver import Driver, open_driver
@@ -23,7 +23,7 @@ from pipeline.evaluation.folds import pool_folds
 from pipeline.evaluation.measuring import Measurement, unpack
 from pipeline.evaluation.question import DISTURBED, Answer
 from pipeline.evaluation.questions.accuracy import positive_label
-from pipeline.evaluation.results import Evaluation, Images, write_evaluations
+from pipeline.evaluation.results import EvaluatedStudy, Images, write_evaluations
 from pipeline.evaluation.settings import MEASURES, EvaluateSettings
 from pipeline.records import TrialRecord, read_records, weights_path
 from pipeline.settings.datasets import naming
@@ -79,7 +79,7 @@ def with_study_facts(study: Study, data: PreparedData, content: bytes) -> bytes:
 
 def evaluate(
     parts: list[Study], data: dict[str, PreparedData], trained: Path, ablated: Path, answer: Answering
-) -> list[Evaluation]:
+) -> list[EvaluatedStudy]:
     """The measurements of all the data sets are asked for together, so that they share one queue."""
 
     def exported(stage: str) -> list[tuple[TrialRecord, Path]]:
@@ -95,10 +95,10 @@ def evaluate(
     return [_gathered(plan, device) for plan in plans.values()]
 
 
-def _gathered(plan: MeasurementPlan, device: str) -> Evaluation:
+def _gathered(plan: MeasurementPlan, device: str) -> EvaluatedStudy:
     study, data = plan.study, plan.data
     task, warnings = build_task(study.task, data), [*data.warnings, *_disturbed_timings(plan)]
-    return Evaluation(
+    return EvaluatedStudy(
         settings=evaluated_settings(study),
         data={key: getattr(data, key) for key in ("name", "hash", "class_names", "imbalanced")}
         | {
@@ -155,7 +155,7 @@ def check_against_data(settings: EvaluateSettings, data: PreparedData) -> None:
     positive_label(settings.accuracy.positive_class, data.class_names)  # type: ignore[attr-defined]
 
 
-def tracked_metrics(evaluation: Evaluation) -> dict[str, dict[str, float]]:
+def tracked_metrics(evaluation: EvaluatedStudy) -> dict[str, dict[str, float]]:
     """By trial key, under the names that they have in MLflow: `test_accuracy`, `affine/rotation_accuracy`."""
     return {
         trial.record.key: {

@@ -10,12 +10,12 @@ from functools import partial
 from typing import Any
 
 import capsmodels
+from capsmodels.common.settings import StrictSettings, dotted
+from capsmodels.common.validation import validate
 from capsmodels.errors import OptionError, UserError, suggest
-from capsmodels.settings import StrictSettings, dotted
 from capsmodels.training.recipe import Recipe
 from capsmodels.training.recipe_checks import for_its_input
 from capsmodels.training.trainer import Trainer
-from capsmodels.validation import validate
 from pipeline import paths
 from pipeline.data.prepared import PreparedData
 from pipeline.extensions import TASKS

@@ -8,8 +8,8 @@ from contextlib import redirect_stdout, suppress
 from pathlib import Path
 from typing import Any
 
-from capsmodels.atomic import write_atomically
-from capsmodels.cli.template import read_files
+from capsmodels.common.atomic import write_atomically
+from capsmodels.common.installed import read_files
 from pipeline import paths
 from pipeline.extensions import SOURCES
 from pipeline.settings.datasets import naming

@@ -6,9 +6,9 @@ from contextlib import suppress
 import torch
 
 import capsmodels
+from capsmodels.data.seen_images import knows_its_images
 from capsmodels.errors import OptionError, UserError
-from capsmodels.seen_images import knows_its_images
-from capsmodels.sizing import require_room
+from capsmodels.storage.sizing import require_room
 from capsmodels.training.recipe import Recipe
 from capsmodels.training.recipe_checks import refuse_unusable
 from capsmodels.training.subsets import check_subset

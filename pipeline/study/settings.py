@@ -6,9 +6,9 @@ from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, Field, PrivateAttr, SerializeAsAny, field_validator, model_validator
 
+from capsmodels.common.settings import StrictSettings
+from capsmodels.common.validation import validate
 from capsmodels.errors import OptionError, suggest
-from capsmodels.settings import StrictSettings
-from capsmodels.validation import validate
 from pipeline.cluster.settings import ExecutionSettings
 from pipeline.data.settings import DataSettings
 from pipeline.evaluation.exports import LONGEST_STEM, file_stem

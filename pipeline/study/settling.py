@@ -8,7 +8,7 @@ from statistics import fmean
 
 from ruamel.yaml import YAML
 
-from capsmodels.atomic import write_atomically
+from capsmodels.common.atomic import write_atomically
 from capsmodels.errors import UserError
 from pipeline.data.prepared import PreparedData
 from pipeline.evaluation.looks import added_seeds

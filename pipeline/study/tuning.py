@@ -12,7 +12,7 @@ from typing import Any
 
 from ruamel.yaml import YAML
 
-from capsmodels.settings import dotted
+from capsmodels.common.settings import dotted
 from pipeline.evaluation.exports import file_stem
 from pipeline.records import TrialRecord
 from pipeline.study.plan import assign

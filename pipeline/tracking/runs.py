@@ -29,8 +29,8 @@ from mlflow.utils.mlflow_tags import (
     MLFLOW_SOURCE_NAME,
 )
 
+from capsmodels.common.settings import KEYED_BY_CLASS
 from capsmodels.errors import UserError
-from capsmodels.settings import KEYED_BY_CLASS
 from pipeline.extensions import load_plugins
 from pipeline.paths import REPORTS
 from pipeline.records import RECORDS_FILE, UNCOMMITTED, read_records

@@ -12,7 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
-from capsmodels.atomic import write_atomically
+from capsmodels.common.atomic import write_atomically
 from pipeline import paths
 from pipeline.redaction import redact
 from pipeline.store.code import digest

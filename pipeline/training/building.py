@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from capsmodels.models.factory import create_model
+from capsmodels.models.factory import untrained_model
 from capsmodels.training.recipe import Recipe
 from capsmodels.training.subsets import training_subset
 from capsmodels.training.trainer import Trainer
@@ -17,7 +17,7 @@ from pipeline.training.starting_weights import StartingWeights, load_starting_we
 def build_model(name: str, options: dict[str, Any], task: Task, data: PreparedData) -> Any:
     """With random weights throughout: nothing is read or fetched."""
     normalisation: dict[str, Any] = {"input_mean": task.mean, "input_std": task.std}
-    return create_model(name, task.input_shape, class_names=data.class_names, **normalisation, **options)
+    return untrained_model(name, task.input_shape, class_names=data.class_names, **normalisation, **options)
 
 
 def build_trainer(

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, Field
 
-from capsmodels.settings import OneOrMany, StrictSettings
+from capsmodels.common.settings import OneOrMany, StrictSettings
 from capsmodels.training.recipe import Recipe
 
 

@@ -9,10 +9,10 @@ import numpy as np
 import safetensors.torch
 
 import capsmodels
+from capsmodels.data.seen_images import ROLES, were_seen, with_seen_images
 from capsmodels.errors import OptionError, UserError
-from capsmodels.pretrained import pretrained_file
-from capsmodels.seen_images import ROLES, were_seen, with_seen_images
-from capsmodels.starting_weights import backbone_weights, fitting_weights, load_backbone, take_weights
+from capsmodels.storage.pretrained import pretrained_file
+from capsmodels.storage.starting_weights import backbone_weights, fitting_weights, load_backbone, take_weights
 from pipeline.data.prepared import PreparedData
 from pipeline.paths import project_root
 

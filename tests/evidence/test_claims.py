@@ -39,13 +39,13 @@ def evaluation(tmp_path_factory):
 def studies(evaluation, tmp_path_factory):
     folder = tmp_path_factory.mktemp("studies")
     (folder / "mine.yaml").write_text(json.dumps(evaluation.settings))
-    write_record(folder / "mine.yaml", evaluation)
+    write_record(folder / "mine.yaml", evaluation, folder)
     return folder
 
 
 def page(studies, text):
     (studies / "claims.md").write_text('{% set s = study("mine") %}\n' + text)
-    return claims_page(studies)
+    return claims_page(studies / "claims.md", studies)
 
 
 def test_each_measure_is_the_difference_of_the_questions_own_metrics(evaluation, studies):
@@ -76,7 +76,7 @@ def test_familiar_and_unseen_conditions_are_compared_apart(evaluation, tmp_path)
     (tmp_path / "mine.yaml").write_text(json.dumps(settings))
     images = replace(evaluation.images, columns={"held_out": ["unseen"] * 6 + ["familiar"] * 24})
     held_out = replace(evaluation, settings=load_study(tmp_path / "mine.yaml").model_dump(mode="json"), images=images)
-    tables = read_record(write_record(tmp_path / "mine.yaml", held_out))["comparisons"]
+    tables = read_record(write_record(tmp_path / "mine.yaml", held_out, tmp_path))["comparisons"]
     assert [tables[name]["means"]["plain"] for name in plans] == [0, 0.75]
 
 
@@ -93,7 +93,9 @@ def test_the_page_takes_its_numbers_verdicts_and_figures_from_the_record(studies
     assert built.text.startswith("![Mine: ")
     assert re.findall(rf"\({PICTURES}/(.*?)\.svg\)", built.text) == [chart.name for chart in built.charts]
     assert len(built.charts) == 3 and built.studies == {"mine"}
-    assert "| Verdict |" in results_page(studies) and "| Verdict |" not in results_page(studies, built.studies)
+    assert "| Verdict |" in results_page(studies, studies) and "| Verdict |" not in results_page(
+        studies, studies, built.studies
+    )
 
 
 def rewritten(studies, folder, change):
@@ -135,7 +137,7 @@ def test_a_condition_and_the_table_of_scores_cover_the_added_seeds(studies, tmp_
     settled = rewritten(studies, tmp_path, settle)
     with pytest.raises(UserError, match="It does not"):
         page(settled, "{{ s.reaches(0.95, 'capsules') }}")
-    assert "| 4 | 90.00 ± 20.00 |" in results_page(settled, {"mine"})
+    assert "| 4 | 90.00 ± 20.00 |" in results_page(settled, settled, {"mine"})
 
 
 def test_the_largest_gain_is_the_upper_end_of_the_interval(studies, tmp_path):
@@ -165,7 +167,7 @@ def test_added_seeds_are_counted_and_a_shared_trial_is_counted_once(studies, tmp
     for suffix in (SUFFIX, ".yaml"):
         (settled / f"twin{suffix}").write_bytes((settled / f"mine{suffix}").read_bytes())
     assert page(settled, "{{ s.seeds }}").text == "3 to 5 seeds"
-    results = results_page(settled)
+    results = results_page(settled, settled)
     assert "all of them took 8.0 core-hours" in results and results.count(" 8.00 core-hours") == 2
 
 
@@ -198,4 +200,4 @@ def test_a_record_of_other_comparisons_than_the_studys_is_refused(evaluation, tm
     widened = evaluation.settings["evaluate"] | {"comparisons": PLANS | {"main": PAIR | {"margin": 0.01}}}
     (tmp_path / "mine.yaml").write_text(json.dumps(evaluation.settings | {"evaluate": widened}))
     with pytest.raises(UserError, match=r"other settings under evaluate\.comparisons"):
-        write_record(tmp_path / "mine.yaml", evaluation)
+        write_record(tmp_path / "mine.yaml", evaluation, tmp_path)

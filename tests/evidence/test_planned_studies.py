@@ -6,13 +6,15 @@ from pathlib import Path
 
 import pytest
 
-from evidence.study_record import SUFFIX, read_record, write_record
+from evidence.study_record import read_record, record_file, write_record
 from pipeline.study.settings import load_study
 from tests.support.evaluating import FEW_IMAGES, blotches, evaluated
 
 STUDIES = Path(__file__).parents[2] / "studies"
 UNRECORDED = {
-    path: load_study(path) for path in sorted(STUDIES.glob("*.yaml")) if not path.with_suffix(SUFFIX).exists()
+    path: load_study(path)
+    for path in sorted(STUDIES.glob("*.yaml"))
+    if not record_file(path, STUDIES.with_name("evidence") / "records").exists()
 }
 WAITING = [path for path, study in UNRECORDED.items() if study.evaluate.comparisons and not study.datasets]
 SHAPES = {"mnist": (1, 28, 28), "cifar10": (3, 32, 32), "smallnorb": (1, 48, 48)}
@@ -41,4 +43,4 @@ def test_a_few_steps_give_every_planned_comparison(path, tmp_path):
     if study.data.hold_out:
         columns = {"held_out": ["unseen", "familiar"] * 12, "azimuth": ["180", "0"] * 12}
         found = replace(found, images=replace(found.images, columns=columns))
-    assert read_record(write_record(short, found))["planned"] == list(study.evaluate.comparisons)
+    assert read_record(write_record(short, found, tmp_path))["planned"] == list(study.evaluate.comparisons)

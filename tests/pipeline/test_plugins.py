@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import capsmodels
-from capsmodels import doctor
+from capsmodels.checks import doctor
 from capsmodels.cli import commands
 from capsmodels.errors import UserError
 from pipeline.report.sections import build_sections

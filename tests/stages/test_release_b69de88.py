@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import capsmodels
-from capsmodels.images.scale import Scale
+from capsmodels.data.images.scale import Scale
 from pipeline.data.prepared import load_prepared
 from tests.support.preparing import prepared
 

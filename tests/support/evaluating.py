@@ -6,16 +6,16 @@ from typing import Any
 import numpy as np
 import torch
 
-from capsmodels.atomic import write_atomically
+from capsmodels.common.atomic import write_atomically
 from capsmodels.data.description import Description
-from capsmodels.images.scale import BYTES
+from capsmodels.data.images.scale import BYTES
 from capsmodels.metrics import val_score
 from capsmodels.training.recipe import Recipe
 from capsmodels.training.trainer import best_row
 from pipeline.data.prepared import PreparedData, Split
 from pipeline.evaluation.folds import pool_folds
 from pipeline.evaluation.measuring import measure, unpack
-from pipeline.evaluation.results import Evaluation
+from pipeline.evaluation.results import EvaluatedStudy
 from pipeline.records import TrialRecord, checksum, weights_path, write_records
 from pipeline.store.keys import Trial
 from pipeline.study import evaluation
@@ -117,7 +117,7 @@ def tiny_study(variants: dict[str, Any], seeds: list[int], **sections: Any) -> S
     )
 
 
-def evaluate(study: Study, data: PreparedData, trained: Path, ablated: Path) -> Evaluation:
+def evaluate(study: Study, data: PreparedData, trained: Path, ablated: Path) -> EvaluatedStudy:
     device = torch.device("cuda" if study.evaluate.device == "cuda" else "cpu")
 
     def answer(jobs):
@@ -126,6 +126,6 @@ def evaluate(study: Study, data: PreparedData, trained: Path, ablated: Path) -> 
     return pool_folds(*evaluation.evaluate([study], {study.dataset: data}, trained, ablated, answer))
 
 
-def evaluated(folder: Path, study: Study, data: PreparedData) -> Evaluation:
+def evaluated(folder: Path, study: Study, data: PreparedData) -> EvaluatedStudy:
     train_study(folder, study, data)
     return evaluate(study, data, folder / "train", folder / "ablations")

@@ -6,7 +6,7 @@ from pathlib import Path
 from pipeline.data.prepared import PreparedData
 from pipeline.data.preparing import prepare
 from pipeline.data.settings import DataSettings
-from pipeline.datasets import load_source
+from pipeline.sources import load_source
 
 
 def prepared(output: Path, name: str, path: Path | str = "data", **more: object) -> PreparedData:

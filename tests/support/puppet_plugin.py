@@ -12,11 +12,11 @@ from pathlib import Path
 import ray
 import torch
 
-import capsmodels.doctor
+import capsmodels.checks.doctor
 from capsmodels.models.orthcaps import OrthCapsS
 
 if "PUPPET_CARD" in os.environ:  # Ray's logical GPU passes for a real one.
-    capsmodels.doctor.find_cards = lambda: [{"index": 0, "gigabytes": 80, "problem": None}]
+    capsmodels.checks.doctor.find_cards = lambda: [{"index": 0, "gigabytes": 80, "problem": None}]
 
 
 @capsmodels.register_model("puppet")

@@ -7,12 +7,12 @@ import numpy as np
 import torch
 
 import capsmodels
+from capsmodels.common.validation import validate
 from capsmodels.data.description import Description
-from capsmodels.images.scale import BYTES
+from capsmodels.data.images.scale import BYTES
 from capsmodels.training.recipe import Recipe
 from capsmodels.training.recipe_checks import for_its_input
 from capsmodels.training.trainer import Trainer
-from capsmodels.validation import validate
 from pipeline.data.prepared import PreparedData, Split
 from pipeline.store.folders import TrialFolder, TrialStore
 from pipeline.store.keys import Trial

@@ -9,8 +9,9 @@ from unittest import mock
 import torch
 
 import capsmodels
-from capsmodels import doctor, ops
-from capsmodels.devices import tensor_float32
+from capsmodels import ops
+from capsmodels.checks import doctor
+from capsmodels.common.devices import tensor_float32
 from capsmodels.kernels import choice, gpu
 from capsmodels.kernels.gpu import twin
 from capsmodels.kernels.gpu.availability import is_interpreted

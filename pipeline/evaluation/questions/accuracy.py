@@ -7,9 +7,9 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
+from capsmodels.common.settings import StrictSettings
 from capsmodels.errors import UserError, suggest
 from capsmodels.metrics import auc, macro_f1
-from capsmodels.settings import StrictSettings
 from capsmodels.training.images import is_correct
 from pipeline.evaluation.question import Answer
 from pipeline.evaluation.subject import Subject, as_pixels

@@ -14,7 +14,7 @@ from pydantic import Field
 from torch import Tensor
 
 import capsmodels
-from capsmodels.settings import OneOrMany
+from capsmodels.common.settings import OneOrMany
 from pipeline.evaluation.question import Answer, QuestionSettings
 from pipeline.evaluation.subject import Subject
 

@@ -10,8 +10,8 @@ import torch
 from pydantic import Field, PositiveFloat
 from torch import Tensor
 
+from capsmodels.common.settings import OneOrMany
 from capsmodels.errors import UserError
-from capsmodels.settings import OneOrMany
 from pipeline.evaluation import affnist, transforms
 from pipeline.evaluation.question import Answer, QuestionSettings
 from pipeline.evaluation.subject import Subject, as_pixels, sample_indices

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from pydantic import Field
 from torch import Tensor
 
-from capsmodels.settings import OneOrMany
+from capsmodels.common.settings import OneOrMany
 from pipeline.evaluation.question import Answer, QuestionSettings
 from pipeline.evaluation.subject import Subject, as_pixels
 

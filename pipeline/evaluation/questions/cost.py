@@ -5,7 +5,7 @@ from pydantic import Field
 from torch import Tensor
 
 import capsmodels
-from capsmodels.summarising import WHAT_IS_COUNTED
+from capsmodels.models.summarising import WHAT_IS_COUNTED
 from pipeline.evaluation.question import DISTURBED, Answer, QuestionSettings
 from pipeline.evaluation.subject import Subject
 from pipeline.evaluation.timing import Disturbed, seconds_of

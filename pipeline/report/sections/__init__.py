@@ -2,7 +2,7 @@
 
 from pipeline.evaluation.exports import file_stem
 from pipeline.evaluation.question import OUTCOME
-from pipeline.evaluation.results import Evaluation
+from pipeline.evaluation.results import EvaluatedStudy
 from pipeline.extensions import QUESTIONS, load_plugins
 from pipeline.report import charts, verdicts
 from pipeline.report.comparisons import against, families, kept, on_sample
@@ -40,7 +40,7 @@ BY_QUESTION = {
 }
 
 
-def _plain(evaluation: Evaluation, question: str) -> Section:
+def _plain(evaluation: EvaluatedStudy, question: str) -> Section:
     """A table of the metrics of a question that has no section of its own, and its outcomes compared."""
     rows = question_rows(evaluation, question)
     metrics = list(dict.fromkeys(metric for row in rows for metric in row.featured(question).metrics))
@@ -78,7 +78,7 @@ def _answered(section: Section) -> Section:
     return section
 
 
-def build_sections(evaluation: Evaluation) -> list[Section]:
+def build_sections(evaluation: EvaluatedStudy) -> list[Section]:
     asked = [part for question, parts in BY_QUESTION.items() if question in evaluation.questions for part in parts]
     parts = (overview, planned, ablations, training_size, learning, *asked)
     sections = [section for part in parts for section in part.build(evaluation)]

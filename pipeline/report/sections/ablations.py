@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from pipeline.evaluation.results import Ablation, Evaluation
+from pipeline.evaluation.results import Ablation, EvaluatedStudy
 from pipeline.report import charts
 from pipeline.report.comparisons import against, correct, in_pairs, on_test_split, reference_row
 from pipeline.report.content import Cell, Chart, ComparisonTable, Look, Section, Table, Wording
@@ -31,7 +31,7 @@ def _turns_pruning(ablation: Ablation, rows: list[Row]) -> bool:
 
 
 def _table(
-    evaluation: Evaluation, ablation: Ablation, rows: list[Row], compared: ComparisonTable, reference: Row
+    evaluation: EvaluatedStudy, ablation: Ablation, rows: list[Row], compared: ComparisonTable, reference: Row
 ) -> Table:
     extras = {"Training images a second": [whole(row.group.record_spread("images_per_second")) for row in rows]}
     if "cost" in ablation.questions:
@@ -112,7 +112,7 @@ def _pruning_curves(name: str, rows: list[Row]) -> list[Chart]:
     return drawn
 
 
-def _section(evaluation: Evaluation, ablation: Ablation) -> Section:
+def _section(evaluation: EvaluatedStudy, ablation: Ablation) -> Section:
     rows, name, measure = setting_rows(evaluation, ablation), f"ablation-{ablation.name}", on_test_split(evaluation)
     reference = reference_row(evaluation, ablation, rows)
     compared = ComparisonTable(
@@ -152,5 +152,5 @@ def _section(evaluation: Evaluation, ablation: Ablation) -> Section:
     return section
 
 
-def build(evaluation: Evaluation) -> list[Section]:
+def build(evaluation: EvaluatedStudy) -> list[Section]:
     return [_section(evaluation, ablation) for ablation in evaluation.ablations]

@@ -1,6 +1,6 @@
 """Accuracy under attack, and whether a masked gradient flatters it."""
 
-from pipeline.evaluation.results import Evaluation
+from pipeline.evaluation.results import EvaluatedStudy
 from pipeline.report import charts
 from pipeline.report.comparisons import against, against_control, families, kept, on_sample
 from pipeline.report.content import Cell, Chart, ComparisonTable, Section, Wording
@@ -24,17 +24,17 @@ def _chart(rows: list[Row], attack: str, epsilons: list[float]) -> Chart:
     return charts.lines(f"adversarial-{attack}", ATTACKS[attack], series, "ε", "Accuracy (%)", ylim=(-3, 103))
 
 
-def _strengths(evaluation: Evaluation) -> list[float]:
+def _strengths(evaluation: EvaluatedStudy) -> list[float]:
     return sorted({*evaluation.settings["evaluate"][QUESTION]["epsilons"]} - {0})
 
 
-def middle_epsilon(evaluation: Evaluation) -> str:
+def middle_epsilon(evaluation: EvaluatedStudy) -> str:
     """The one at which models are compared."""
     strengths = _strengths(evaluation)
     return f"{strengths[len(strengths) // 2]:g}"
 
 
-def _comparisons(evaluation: Evaluation, rows: list[Row]) -> list[ComparisonTable]:
+def _comparisons(evaluation: EvaluatedStudy, rows: list[Row]) -> list[ComparisonTable]:
     epsilon = middle_epsilon(evaluation)
     worst, vote, pgd = (f"{attack}_{epsilon}" for attack in ("worst", "vote", "pgd"))
     measure = on_sample(evaluation, QUESTION, worst, f"attacked_accuracy_{epsilon}")
@@ -63,7 +63,7 @@ def _comparisons(evaluation: Evaluation, rows: list[Row]) -> list[ComparisonTabl
     return [*comparisons, masking]
 
 
-def build(evaluation: Evaluation) -> list[Section]:
+def build(evaluation: EvaluatedStudy) -> list[Section]:
     rows, settings = question_rows(evaluation, QUESTION), evaluation.settings["evaluate"][QUESTION]
     attacked, strengths = answered(rows, QUESTION), _strengths(evaluation)
     faced = {attack: [row for row in attacked if attack in row.featured(QUESTION).details] for attack in ATTACKS}

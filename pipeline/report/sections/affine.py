@@ -1,7 +1,7 @@
 """Accuracy under affine changes, and the CapsNet paper's protocol."""
 
 from capsmodels.statistics import spread
-from pipeline.evaluation.results import Evaluation
+from pipeline.evaluation.results import EvaluatedStudy
 from pipeline.report import charts, pictures, published
 from pipeline.report.comparisons import (
     Outcomes,
@@ -42,7 +42,13 @@ def _shares(row: Row) -> str:
 
 
 def _comparisons(
-    evaluation: Evaluation, rows: list[Row], name: str, measure: Measure, outcomes: Outcomes, question: str, title: str
+    evaluation: EvaluatedStudy,
+    rows: list[Row],
+    name: str,
+    measure: Measure,
+    outcomes: Outcomes,
+    question: str,
+    title: str,
 ) -> list[ComparisonTable]:
     """A control that pools globally wins for that reason alone, so one that does not is preferred."""
     comparisons = []
@@ -78,7 +84,7 @@ def _sweep(rows: list[Row], kind: str) -> Chart:
     return charts.lines(f"affine-{kind}", kind.capitalize(), series, AXES[kind], "Accuracy (%)", ylim=(0, 103))
 
 
-def _seen_in_training(evaluation: Evaluation, rows: list[Row]) -> str:
+def _seen_in_training(evaluation: EvaluatedStudy, rows: list[Row]) -> str:
     augments = [row.group.best.record.recipe["augment"] for row in rows]
     largest = {key: max(augment[key] or 0 for augment in augments) for key in ("shift", "rotate", "scale", "crop")}
     phrases = {
@@ -93,7 +99,7 @@ def _seen_in_training(evaluation: Evaluation, rows: list[Row]) -> str:
     return f"Training saw {listed(seen)}, and no other affine change." if seen else "Training saw no affine change."
 
 
-def _protocol(evaluation: Evaluation, rows: list[Row]) -> Section:
+def _protocol(evaluation: EvaluatedStudy, rows: list[Row]) -> Section:
     answer = rows[0].featured("affine")
     sets = {name: answer.details[f"{name}_images"] for name in PROTOCOL_SETS if f"{name}_images" in answer.details}
     figures = {row.label: published.published_affnist(evaluation, row.group) for row in rows if "affnist" in sets}
@@ -155,7 +161,7 @@ def _protocol(evaluation: Evaluation, rows: list[Row]) -> Section:
     return section
 
 
-def build(evaluation: Evaluation) -> list[Section]:
+def build(evaluation: EvaluatedStudy) -> list[Section]:
     rows = question_rows(evaluation, "affine")
     answer = rows[0].featured("affine")
     kinds = [kind for kind in AXES if kind in answer.details]

@@ -7,7 +7,7 @@ import numpy as np
 from capsmodels.statistics import share_interval
 from pipeline.data.prepared import HELD_OUT
 from pipeline.evaluation.exports import distinct_stems
-from pipeline.evaluation.results import Evaluation
+from pipeline.evaluation.results import EvaluatedStudy
 from pipeline.report import charts
 from pipeline.report.comparisons import against, baseline_variant, correct, groups_of, in_conditions
 from pipeline.report.content import Cell, Chart, ComparisonTable, Section, Table, Wording
@@ -41,7 +41,7 @@ def parts_of(values: list[str]) -> dict[str, np.ndarray]:
     return {name: mask for name, mask in (parts | {"(blank)": ~known}).items() if mask.any()}
 
 
-def _shown(evaluation: Evaluation, rows: list[Row], column: str, stem: str) -> tuple[Table, Chart]:
+def _shown(evaluation: EvaluatedStudy, rows: list[Row], column: str, stem: str) -> tuple[Table, Chart]:
     parts, groups = parts_of(evaluation.images.columns[column]), groups_of(evaluation)
     dots: dict[str, list[charts.Dots]] = {name: [] for name in parts}
     body: list[list[Cell]] = []
@@ -67,7 +67,7 @@ def _shown(evaluation: Evaluation, rows: list[Row], column: str, stem: str) -> t
     return table, charts.lines(f"by-{stem}", title, series, column, "Accuracy (%)")
 
 
-def _unseen(evaluation: Evaluation, rows: list[Row]) -> list[ComparisonTable]:
+def _unseen(evaluation: EvaluatedStudy, rows: list[Row]) -> list[ComparisonTable]:
     unseen = np.array(evaluation.images.columns[HELD_OUT]) == "unseen"
     if not unseen.any():
         return []
@@ -84,7 +84,7 @@ def _unseen(evaluation: Evaluation, rows: list[Row]) -> list[ComparisonTable]:
     ]
 
 
-def build(evaluation: Evaluation) -> list[Section]:
+def build(evaluation: EvaluatedStudy) -> list[Section]:
     known, rows = evaluation.images.columns, variant_rows(evaluation)
     columns = [
         name for name in dict.fromkeys([HELD_OUT, *evaluation.settings["evaluate"].get("by", [])]) if name in known

@@ -3,7 +3,7 @@
 import numpy as np
 
 from capsmodels.statistics import spread
-from pipeline.evaluation.results import Evaluation
+from pipeline.evaluation.results import EvaluatedStudy
 from pipeline.report import charts, pictures
 from pipeline.report.comparisons import against, families, on_sample, ratio
 from pipeline.report.content import Cell, Chart, ComparisonTable, Section, Wording
@@ -41,7 +41,7 @@ def _examples(row: Row, kinds: list[str]) -> Chart:
     return pictures.image_grid("corruption-examples", "One test image", grid, kinds, [], "Unchanged, then by severity")
 
 
-def build(evaluation: Evaluation) -> list[Section]:
+def build(evaluation: EvaluatedStudy) -> list[Section]:
     rows = question_rows(evaluation, QUESTION)
     answer = rows[0].featured(QUESTION)
     kinds = [kind for kind in AXES if kind in answer.details]

@@ -6,7 +6,7 @@ from statistics import fmean
 import numpy as np
 
 from capsmodels.statistics import spread
-from pipeline.evaluation.results import Evaluation, Group
+from pipeline.evaluation.results import EvaluatedStudy, Group
 from pipeline.report import charts
 from pipeline.report.comparisons import (
     Outcomes,
@@ -96,12 +96,12 @@ def r_squared(changes: list[str], guess: str = "map", prefix: str = "") -> Outco
     return outcomes
 
 
-def r_squared_measure(evaluation: Evaluation, changes: list[str], name: str) -> Measure:
+def r_squared_measure(evaluation: EvaluatedStudy, changes: list[str], name: str) -> Measure:
     measure = on_sample(evaluation, QUESTION, f"{changes[0]}_map_error", name, False, "images_per_class")
     return measure._replace(bound=math.inf)
 
 
-def _comparisons(evaluation: Evaluation, rows: list[Row], changes: list[str], what: str) -> list[ComparisonTable]:
+def _comparisons(evaluation: EvaluatedStudy, rows: list[Row], changes: list[str], what: str) -> list[ComparisonTable]:
     variants, mapped = only_variants(rows), r_squared(changes)
     measure = r_squared_measure(evaluation, changes, f"{what}_map_r2")
     comparisons = [
@@ -146,7 +146,7 @@ def _comparisons(evaluation: Evaluation, rows: list[Row], changes: list[str], wh
     return comparisons
 
 
-def build(evaluation: Evaluation) -> list[Section]:
+def build(evaluation: EvaluatedStudy) -> list[Section]:
     rows = question_rows(evaluation, QUESTION)
     section = Section(
         QUESTION,
@@ -169,7 +169,7 @@ def build(evaluation: Evaluation) -> list[Section]:
     if "hue" in changes:
         section.comparisons += _comparisons(evaluation, measured, ["hue"], "hue")
     else:
-        section.notes.append("Hue is not applicable to grey images: see `studies/claim-equivariance.yaml`.")
+        section.notes.append("Hue is not applicable to grey images: `task.name: coloured` tints them.")
     section.charts = [_chart(measured, change) for change in changes]
     caption = (
         f"Pose is the mean over {listed(geometric)}, on {counted(answer.images, 'test image')} of "

@@ -5,7 +5,7 @@ import numpy as np
 from capsmodels import metrics
 from capsmodels.statistics import mean_share_interval, share_interval, spread
 from pipeline.evaluation.exports import distinct_stems
-from pipeline.evaluation.results import Evaluation
+from pipeline.evaluation.results import EvaluatedStudy
 from pipeline.report import charts, pictures
 from pipeline.report.comparisons import class_parts, correct, groups_of
 from pipeline.report.content import Cell, Chart, Section, Table
@@ -34,7 +34,7 @@ def _class_table(names: list[str], rows: list[Row], two_labels: bool) -> Table:
     return Table("classes", caption, ["Class", "Images", *(row.label for row in rows)], body)
 
 
-def _metrics_table(evaluation: Evaluation, rows: list[Row]) -> Table:
+def _metrics_table(evaluation: EvaluatedStudy, rows: list[Row]) -> Table:
     first, groups = rows[0].featured("accuracy"), groups_of(evaluation)
     labels, positive = first.arrays["labels"], first.details.get("positive")
     recalls = dict[str, np.ndarray]()
@@ -124,7 +124,7 @@ def _mistakes(names: list[str], row: Row, stem: str) -> Chart:
     )
 
 
-def build(evaluation: Evaluation) -> list[Section]:
+def build(evaluation: EvaluatedStudy) -> list[Section]:
     rows, names = variant_rows(evaluation), evaluation.data["class_names"]
     two_labels = "confusion" not in rows[0].featured("accuracy").arrays
     section = Section(

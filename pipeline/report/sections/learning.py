@@ -2,7 +2,7 @@
 
 import math
 
-from pipeline.evaluation.results import Evaluation
+from pipeline.evaluation.results import EvaluatedStudy
 from pipeline.report import charts
 from pipeline.report.content import Cell, Section
 from pipeline.report.rows import Row, model_table, variant_rows
@@ -36,7 +36,7 @@ def _cells(row: Row) -> list[Cell]:
     ]
 
 
-def build(evaluation: Evaluation) -> list[Section]:
+def build(evaluation: EvaluatedStudy) -> list[Section]:
     rows = variant_rows(evaluation)
     columns = [
         "Validation accuracy (%)",

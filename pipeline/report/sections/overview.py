@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from capsmodels.statistics import ALPHA, share_interval
-from pipeline.evaluation.results import Evaluation
+from pipeline.evaluation.results import EvaluatedStudy
 from pipeline.report import charts, published
 from pipeline.report.comparisons import (
     Outcomes,
@@ -24,18 +24,18 @@ ACCURACY = "Test accuracy (%)"
 BEST = "best.differences"
 
 
-def accuracy_dots(evaluation: Evaluation, row: Row) -> charts.Dots:
+def accuracy_dots(evaluation: EvaluatedStudy, row: Row) -> charts.Dots:
     low, high = share_interval(np.asarray(correct(row.group)), groups_of(evaluation))
     seeds = [100 * value for value in row.group.values("accuracy", "accuracy")]
     return charts.Dots(row.label, row.look, seeds, (100 * low, 100 * high))
 
 
-def _highest(evaluation: Evaluation, rows: list[Row]) -> tuple[str, Row]:
+def _highest(evaluation: EvaluatedStudy, rows: list[Row]) -> tuple[str, Row]:
     metric = "balanced_accuracy" if evaluation.data["imbalanced"] else "accuracy"
     return metric, max(rows, key=lambda row: row.group.mean("accuracy", metric))
 
 
-def _accuracy_table(evaluation: Evaluation, rows: list[Row]) -> Table:
+def _accuracy_table(evaluation: EvaluatedStudy, rows: list[Row]) -> Table:
     figures = {row.label: published.published_accuracy(evaluation, row.group) for row in rows}
     balanced, quoted = evaluation.data["imbalanced"], any(figures.values())
 
@@ -65,7 +65,7 @@ def _accuracy_table(evaluation: Evaluation, rows: list[Row]) -> Table:
     return replace(table, opening=True, highest=_highest(evaluation, rows)[1].label if rows[1:] else None)
 
 
-def _cost_table(evaluation: Evaluation, rows: list[Row]) -> Table:
+def _cost_table(evaluation: EvaluatedStudy, rows: list[Row]) -> Table:
     def cells(row: Row) -> list[Cell]:
         return [
             number(row.group.mean("cost", "multiply_adds"), 2, 1e-6),
@@ -93,13 +93,13 @@ def _against(rows: list[Row], name: str, title: str, x: str, positions: list[flo
     return charts.scatter(f"accuracy-{name}", title, series, x, ACCURACY)
 
 
-def _measured(evaluation: Evaluation, metric: str) -> tuple[Measure, Outcomes]:
+def _measured(evaluation: EvaluatedStudy, metric: str) -> tuple[Measure, Outcomes]:
     if metric == "accuracy":
         return on_test_split(evaluation), correct
     return over_classes(evaluation, metric, points=metric != "auc")
 
 
-def _best(evaluation: Evaluation, rows: list[Row]) -> ComparisonTable:
+def _best(evaluation: EvaluatedStudy, rows: list[Row]) -> ComparisonTable:
     """The others against the highest score. Since the test split picks that, the intervals allow for every pair."""
     metric, best = _highest(evaluation, rows)
     (measure, outcomes), words = _measured(evaluation, metric), metric.replace("_", " ")
@@ -114,7 +114,7 @@ def _best(evaluation: Evaluation, rows: list[Row]) -> ComparisonTable:
     )
 
 
-def _comparisons(evaluation: Evaluation, rows: list[Row]) -> list[ComparisonTable]:
+def _comparisons(evaluation: EvaluatedStudy, rows: list[Row]) -> list[ComparisonTable]:
     baseline = baseline_variant(rows)
 
     def compared(name: str, metric: str, words: str) -> ComparisonTable:
@@ -136,7 +136,7 @@ def _comparisons(evaluation: Evaluation, rows: list[Row]) -> list[ComparisonTabl
     return comparisons
 
 
-def _against_chance(evaluation: Evaluation, row: Row) -> Finding:
+def _against_chance(evaluation: EvaluatedStudy, row: Row) -> Finding:
     """For a study with no second variant to compare with."""
     dots, seen = accuracy_dots(evaluation, row), row.featured("accuracy").arrays["seen_by_class"]
     low, high = dots.interval or (0, 0)
@@ -145,7 +145,7 @@ def _against_chance(evaluation: Evaluation, row: Row) -> Finding:
     return Finding(headline, f"{low:.1f} to {high:.1f}%", f"How accurate is {row.label}?", "accuracy")
 
 
-def build(evaluation: Evaluation) -> list[Section]:
+def build(evaluation: EvaluatedStudy) -> list[Section]:
     rows = variant_rows(evaluation)
     section = Section(
         "variants",

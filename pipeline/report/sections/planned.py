@@ -8,7 +8,7 @@ from capsmodels.statistics import ALPHA
 from pipeline.data.prepared import HELD_OUT
 from pipeline.evaluation.exports import distinct_stems
 from pipeline.evaluation.looks import planned_looks, seeds_reached
-from pipeline.evaluation.results import Evaluation, Group
+from pipeline.evaluation.results import EvaluatedStudy, Group
 from pipeline.report.comparisons import Outcomes, against, correct, in_conditions, kept, on_sample, on_test_split
 from pipeline.report.content import ComparisonTable, Contrast, Measure, Section, Wording
 from pipeline.report.rows import Row, setting_rows, variant_rows
@@ -31,7 +31,7 @@ WORDS = {
 }
 
 
-def measured(evaluation: Evaluation, name: str) -> tuple[Measure, Outcomes]:
+def measured(evaluation: EvaluatedStudy, name: str) -> tuple[Measure, Outcomes]:
     what, _, kind = name.partition("_")
     if name == "accuracy":
         return on_test_split(evaluation), correct
@@ -54,12 +54,12 @@ def measured(evaluation: Evaluation, name: str) -> tuple[Measure, Outcomes]:
     return r_squared_measure(evaluation, changes, name), gain if kind == "gain" else r_squared(changes)
 
 
-def planned_comparisons(evaluation: Evaluation) -> dict[str, dict[str, Any]]:
+def planned_comparisons(evaluation: EvaluatedStudy) -> dict[str, dict[str, Any]]:
     """As saved: their settings class would make the report depend on every question and model."""
     return evaluation.settings["evaluate"].get("comparisons", {})
 
 
-def comparison_names(evaluation: Evaluation) -> dict[str, str]:
+def comparison_names(evaluation: EvaluatedStudy) -> dict[str, str]:
     """What the report calls each planned comparison."""
     return {name: f"planned-{stem}" for name, stem in distinct_stems(list(planned_comparisons(evaluation))).items()}
 
@@ -74,7 +74,7 @@ class Judged(NamedTuple):
     means: dict[str, float]  # by the name that is shown, each over the most seeds that were used
 
 
-def _members(evaluation: Evaluation, labels: list[str]) -> dict[str, Row]:
+def _members(evaluation: EvaluatedStudy, labels: list[str]) -> dict[str, Row]:
     """Settings of one ablation are shown without its name."""
     rows = {f"{each.name}/{row.label}": row for each in evaluation.ablations for row in setting_rows(evaluation, each)}
     rows |= {row.label: row for row in variant_rows(evaluation)}
@@ -82,7 +82,7 @@ def _members(evaluation: Evaluation, labels: list[str]) -> dict[str, Row]:
     return {label: rows[label] if is_one_family else rows[label]._replace(label=label) for label in labels}
 
 
-def judge(evaluation: Evaluation, name: str) -> Judged:
+def judge(evaluation: EvaluatedStudy, name: str) -> Judged:
     """Each setting is at a look of its own, since `settle` leaves one alone once it has a verdict."""
     plan, settled = planned_comparisons(evaluation)[name], evaluation.settings["settled"]
     rows = _members(evaluation, [plan["baseline"], *plan["variants"]])
@@ -101,7 +101,7 @@ def judge(evaluation: Evaluation, name: str) -> Judged:
     return judged
 
 
-def build(evaluation: Evaluation) -> list[Section]:
+def build(evaluation: EvaluatedStudy) -> list[Section]:
     plans, schedules = planned_comparisons(evaluation), set()
     reading = "These are the study's `evaluate.comparisons`. The intervals of each hold together."
     section = Section("planned", "Planned comparisons", "What did the study set out to compare?", reading)

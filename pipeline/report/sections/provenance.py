@@ -4,7 +4,7 @@ import io
 
 from ruamel.yaml import YAML
 
-from pipeline.evaluation.results import Evaluation
+from pipeline.evaluation.results import EvaluatedStudy
 from pipeline.records import UNCOMMITTED
 from pipeline.report.content import Cell, Section, Table
 from pipeline.report.wording import counted, percent
@@ -20,7 +20,7 @@ def _as_yaml(settings: dict) -> str:
     return text.getvalue()
 
 
-def build(evaluation: Evaluation) -> list[Section]:
+def build(evaluation: EvaluatedStudy) -> list[Section]:
     trials, data = {trial.record.key: trial for trial in reversed(evaluation.trials)}, evaluation.data
     ordered = [trials[key] for key in dict.fromkeys(trial.record.key for trial in evaluation.trials)]
     records = [trial.record for trial in ordered]

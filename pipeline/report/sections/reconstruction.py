@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from pipeline.evaluation.exports import distinct_stems
-from pipeline.evaluation.results import Evaluation
+from pipeline.evaluation.results import EvaluatedStudy
 from pipeline.report import pictures, published
 from pipeline.report.comparisons import against_control, on_sample, ratio
 from pipeline.report.content import Cell, Chart, ComparisonTable, NotApplicableCell, Section, Widget, Wording
@@ -27,7 +27,7 @@ def _separated(names: list[str], row: Row, stem: str) -> Chart:
     return pictures.captioned_images(f"overlapping-{stem}", f"Each object alone: {row.label}", tiles, captions)
 
 
-def _overlapping(evaluation: Evaluation) -> list[Section]:
+def _overlapping(evaluation: EvaluatedStudy) -> list[Section]:
     title = "Can it separate overlapping digits?"
     if evaluation.settings["task"]["name"] != "overlapping":
         return []
@@ -104,7 +104,7 @@ def _pictures(names: list[str], row: Row, stem: str) -> list[Chart]:
     return drawn
 
 
-def _comparison(evaluation: Evaluation, rows: list[Row]) -> ComparisonTable:
+def _comparison(evaluation: EvaluatedStudy, rows: list[Row]) -> ComparisonTable:
     measure = on_sample(evaluation, "reconstruction", "squared_error", "relative_error", points=False)
     error, control = (
         ratio("reconstruction", name, "class_mean_error") for name in ("squared_error", "class_mean_error")
@@ -119,7 +119,7 @@ def _comparison(evaluation: Evaluation, rows: list[Row]) -> ComparisonTable:
     )
 
 
-def build(evaluation: Evaluation) -> list[Section]:
+def build(evaluation: EvaluatedStudy) -> list[Section]:
     rows, names = question_rows(evaluation, "reconstruction"), evaluation.data["class_names"]
     decoding = answered(only_variants(rows), "reconstruction")
     stems = distinct_stems([row.label for row in rows])

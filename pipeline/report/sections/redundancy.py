@@ -6,7 +6,7 @@ import numpy as np
 
 from capsmodels.statistics import spread
 from pipeline.evaluation.exports import distinct_stems
-from pipeline.evaluation.results import Evaluation
+from pipeline.evaluation.results import EvaluatedStudy
 from pipeline.report import charts
 from pipeline.report.comparisons import Outcomes, against_control, in_pairs, kept, on_sample, option_pairs, ratio
 from pipeline.report.content import Cell, Chart, ComparisonTable, Look, Section, Table, Wording
@@ -90,7 +90,7 @@ def _similarity(layer: str) -> Outcomes:
     return ratio(QUESTION, f"{layer}_similarity", f"{layer}_pairs")
 
 
-def _comparisons(evaluation: Evaluation, rows: list[Row], pairs: list[tuple[Row, Row]]) -> list[ComparisonTable]:
+def _comparisons(evaluation: EvaluatedStudy, rows: list[Row], pairs: list[tuple[Row, Row]]) -> list[ComparisonTable]:
     variants, share = only_variants(rows), kept(QUESTION, "capsules_kept")
     pruning = [row for row in variants if _prunes(row)]
     measure = on_sample(evaluation, QUESTION, "capsules_kept", "capsules_kept")
@@ -138,7 +138,7 @@ def _comparisons(evaluation: Evaluation, rows: list[Row], pairs: list[tuple[Row,
     ]
 
 
-def build(evaluation: Evaluation) -> list[Section]:
+def build(evaluation: EvaluatedStudy) -> list[Section]:
     everything = question_rows(evaluation, QUESTION)
     limit = evaluation.settings["evaluate"][QUESTION]["similar_above"]
     pairs = option_pairs([row for row in everything if row.group.spread(QUESTION, "classes_similarity")], "orthogonal")

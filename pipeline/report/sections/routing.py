@@ -6,7 +6,7 @@ import numpy as np
 
 from capsmodels.statistics import spread
 from pipeline.evaluation.exports import file_stem
-from pipeline.evaluation.results import Evaluation
+from pipeline.evaluation.results import EvaluatedStudy
 from pipeline.report import charts, pictures
 from pipeline.report.comparisons import against_control, families, kept, margins, on_sample
 from pipeline.report.content import Cell, Chart, ComparisonTable, Section, Table, Widget, Wording
@@ -124,7 +124,7 @@ def _convergence(rows: list[Row]) -> list[Chart]:
     ]
 
 
-def _comparisons(evaluation: Evaluation, rows: list[Row]) -> list[ComparisonTable]:
+def _comparisons(evaluation: EvaluatedStudy, rows: list[Row]) -> list[ComparisonTable]:
     measure = on_sample(evaluation, "routing", "learned", "accuracy", size_key="uniform_images")
     measure = measure._replace(margin=margins(evaluation)[0])
     return [
@@ -143,7 +143,7 @@ def _comparisons(evaluation: Evaluation, rows: list[Row]) -> list[ComparisonTabl
     ]
 
 
-def build(evaluation: Evaluation) -> list[Section]:
+def build(evaluation: EvaluatedStudy) -> list[Section]:
     rows, names = question_rows(evaluation, "routing"), evaluation.data["class_names"]
     section = Section(
         "routing",

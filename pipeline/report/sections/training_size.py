@@ -6,7 +6,7 @@ from collections import defaultdict
 
 from matplotlib.ticker import NullLocator
 
-from pipeline.evaluation.results import Evaluation
+from pipeline.evaluation.results import EvaluatedStudy
 from pipeline.report import charts
 from pipeline.report.comparisons import baseline_variant, correct, in_pairs, on_test_split
 from pipeline.report.content import Cell, Chart, ComparisonTable, Section, Table, Wording
@@ -26,7 +26,7 @@ def _label(row: Row) -> str:
     return " ".join([model, *(f"{key.rpartition('.')[2]}={value}" for key, value in changes.items())])
 
 
-def _curves(evaluation: Evaluation) -> list[Curve]:
+def _curves(evaluation: EvaluatedStudy) -> list[Curve]:
     """A variant gives its name and colour to its curve, and the point at its own size if no ablation has that."""
     variants, alike = variant_rows(evaluation), defaultdict(list)
     for row in (*variants, *(row for each in evaluation.ablations for row in setting_rows(evaluation, each))):
@@ -60,7 +60,7 @@ def _chart(curves: list[Curve]) -> Chart:
     return chart
 
 
-def _comparison(evaluation: Evaluation, curves: list[Curve]) -> ComparisonTable:
+def _comparison(evaluation: EvaluatedStudy, curves: list[Curve]) -> ComparisonTable:
     def seeds(row: Row) -> list[int]:
         return [trial.record.seed for trial in row.group.trials]
 
@@ -85,7 +85,7 @@ def _comparison(evaluation: Evaluation, curves: list[Curve]) -> ComparisonTable:
     )
 
 
-def build(evaluation: Evaluation) -> list[Section]:
+def build(evaluation: EvaluatedStudy) -> list[Section]:
     if not (curves := _curves(evaluation)):
         return []
     rows: list[list[Cell]] = [

@@ -6,7 +6,8 @@ from pathlib import Path
 import pytest
 from dvc.repo import Repo
 
-from capsmodels.cli.template import CODE, EDITABLE, installed_files, lay_out, project_files
+from capsmodels.cli.template import CODE, EDITABLE, lay_out, project_files
+from capsmodels.common.installed import installed_files
 from capsmodels.errors import UserError
 
 ROOT = Path(__file__).parents[3]

@@ -15,8 +15,8 @@ from torchvision.transforms import v2
 import capsmodels
 from capsmodels import UserError
 from capsmodels.data.description import Description, description_of
-from capsmodels.images.preparation import Step
-from capsmodels.images.scale import Scale
+from capsmodels.data.images.preparation import Step
+from capsmodels.data.images.scale import Scale
 from tests.support.held import TINY_CNN, Wrapper, direct_scores, quick_fit, reloaded, scores_of
 from tests.support.pictures import ORIENTATION, picture, save
 from tests.support.related import put, scene

@@ -14,7 +14,7 @@ from torchvision import datasets, transforms
 import capsmodels
 from capsmodels.data.examples import open_examples
 from capsmodels.data.layout import Axes
-from capsmodels.seen_images import were_seen
+from capsmodels.data.seen_images import were_seen
 from tests.support.held import bar_arrays, quick_fit, same_weights
 from tests.support.pictures import picture, save
 from tests.support.related import signatures_of

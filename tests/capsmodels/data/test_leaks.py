@@ -9,7 +9,7 @@ from torchvision.datasets import ImageFolder
 
 import capsmodels
 from capsmodels import UserError
-from capsmodels.seen_images import were_seen
+from capsmodels.data.seen_images import were_seen
 from capsmodels.training.trainer import Trainer
 from tests.support.held import TINY_CNN, Wrapper, quick_fit, reloaded, same_weights
 from tests.support.related import put, scene, signatures_of, view

@@ -11,8 +11,8 @@ import torch
 
 from capsmodels import kernels, ops, reference_paths
 from capsmodels.kernels import compiler
-from tests.support.fuzzing import sanitiser_environment
 from tests.support.tensors import assert_equals
+from tools.fuzzing import sanitiser_environment
 
 pytestmark = pytest.mark.skipif(not kernels.compiler_works(), reason="no C compiler with OpenMP")
 SWITCHES = ("SOFTMAX", "ATTENDS", "SPARSE")
@@ -139,7 +139,7 @@ def test_a_kernel_without_memory_says_so():
 def test_a_short_run_of_the_fuzzer_reaches_every_kernel_and_reports_nothing(tmp_path):
     if (environment := sanitiser_environment(tmp_path)) is None:
         pytest.skip("the C compiler has no AddressSanitizer")
-    command = [sys.executable, "-m", "tests.support.fuzzing", "--cases", "800"]
+    command = [sys.executable, "-m", "tools.fuzzing", "--cases", "800"]
     done = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True)
     assert done.returncode == 0, re.sub(r"(case \d+\n)+", r"\1", done.stderr)
     exported = {

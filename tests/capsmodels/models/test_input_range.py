@@ -9,11 +9,11 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 
 import capsmodels
 from capsmodels import UserError, create_model, ops
-from capsmodels.shipped import shipped_weights
+from capsmodels.common.shipped import shipped_weights
 from tests.support.models import EVERY_MODEL, TINY_OPTIONS, digits
 from tests.support.tensors import assert_equals
 
-STORED = Path(__file__).parents[1] / "saved-models"
+STORED = Path(__file__).parents[2] / "fixtures/saved-models"
 UNNORMALISED = STORED / "cnn-residual-v1.safetensors"  # An older file's range follows from its normalisation.
 NORMALISED = sorted(set(STORED.glob("*")) - {UNNORMALISED})
 FAR = {

@@ -9,7 +9,8 @@ import torch
 from safetensors.torch import save_file
 
 import capsmodels
-from capsmodels import UserError, atomic
+from capsmodels import UserError
+from capsmodels.common import atomic
 from tests.support.held import TINY_CNN, bar_arrays, interrupt_after, quick_fit, same_weights
 
 TRAIN, VAL = bar_arrays()

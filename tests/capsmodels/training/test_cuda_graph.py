@@ -5,7 +5,7 @@ import torch
 from torch import nn
 
 import capsmodels
-from capsmodels.devices import tensor_float32
+from capsmodels.common.devices import tensor_float32
 from capsmodels.training.images import Batch
 from capsmodels.training.ranks import Ranks
 from capsmodels.training.recipe import Recipe

@@ -11,8 +11,8 @@ from sklearn.metrics import f1_score, roc_auc_score
 
 import capsmodels
 from capsmodels.cli.main import parse_arguments
+from capsmodels.common.shipped import model_file
 from capsmodels.errors import UserError
-from capsmodels.shipped import model_file
 from capsmodels.training.recipe import Recipe
 from pipeline.cli.evaluate import run
 from pipeline.study.evaluation import with_study_facts

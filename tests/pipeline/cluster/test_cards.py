@@ -1,6 +1,6 @@
 import pytest
 
-from capsmodels import doctor
+from capsmodels.checks import doctor
 from pipeline.cluster.cards import examine_cards
 
 

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from capsmodels.data.images.thumbnails import describe
+from capsmodels.data.splitting.copies import number_copies
 from capsmodels.errors import UserError
-from capsmodels.images.thumbnails import describe
-from capsmodels.splitting.copies import number_copies
 from pipeline.data.preparing import prepare
 from pipeline.data.settings import DataSettings
 from pipeline.data.source import Source

@@ -5,7 +5,7 @@ import pytest
 
 from capsmodels.errors import UserError
 from pipeline.data.settings import DataSettings
-from pipeline.datasets import load_source
+from pipeline.sources import load_source
 from tests.support.related import put, scene, write_table
 
 SPLIT = np.repeat([0, 1, 2], [12, 4, 4])

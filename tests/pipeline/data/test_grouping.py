@@ -6,10 +6,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from capsmodels.data.splitting.groups import likeliest_columns
 from capsmodels.errors import UserError
-from capsmodels.splitting.groups import likeliest_columns
 from pipeline.data.settings import DataSettings
-from pipeline.datasets import load_source
+from pipeline.sources import load_source
 from tests.support.preparing import prepared
 from tests.support.related import in_two_splits, put, view, write_table
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from pipeline.data.settings import DataSettings
-from pipeline.datasets import load_source
+from pipeline.sources import load_source
 from tests.support.related import put, scene, write_table
 
 

@@ -11,8 +11,8 @@ from pipeline.data.prepared import load_prepared
 from tests.support.pictures import write_classes
 from tests.support.preparing import prepared
 
-RELEASED = Path(__file__).parent / "released"  # The first release prepared it from the table that `write_table` writes.
-RELEASED_2 = Path(__file__).parent / "released-2"  # 67557ff prepared it from the same table, in two folds.
+RELEASED = Path(__file__).parents[2] / "fixtures/prepared-041e877"  # From the table that `write_table` writes.
+RELEASED_2 = RELEASED.with_name("prepared-67557ff")  # From the same table, in two folds.
 
 
 @pytest.fixture

@@ -6,11 +6,11 @@ import tifffile
 from PIL import Image
 
 import capsmodels
+from capsmodels.data.images.scale import Scale
 from capsmodels.errors import UserError
-from capsmodels.images.scale import Scale
 from pipeline.data.preparing import prepare
 from pipeline.data.settings import DataSettings
-from pipeline.datasets import load_source
+from pipeline.sources import load_source
 from tests.support.held import quick_fit, scores_of
 from tests.support.preparing import prepared
 from tests.support.related import put, scene, write_table

@@ -6,18 +6,18 @@ from functools import cache
 import pytest
 
 import capsmodels
-from capsmodels.cli.template import installed_files
+from capsmodels.common.installed import installed_files
 from capsmodels.training.recipe import Recipe
 from pipeline.extensions import QUESTIONS
 from pipeline.store import code, edits
 from pipeline.study.measurements import question_inputs
 from pipeline.study.plan import plan_study, trial_code
 from pipeline.training.building import build_trainer
-from tests.support import golden
 from tests.support.models import TINY_OPTIONS
 from tests.support.plugins import documented
 from tests.support.project import REPOSITORY
 from tests.support.trials import bars, study_of
+from tools import golden
 
 TRIALS = {"capsnet", "orthcaps_s", "cnn", "tiny_caps"}
 NEW_LINE = ("\n\n\n", "\nEDITED = 1\n\n\n")
@@ -64,7 +64,7 @@ def forget():
         ("pipeline/tasks.py", NEW_LINE, TRIALS, None),
         ("pipeline/evaluation/questions/corruption.py", NEW_LINE, set(), {"corruption"}),
         ("pipeline/evaluation/subject.py", NEW_LINE, set(), set(QUESTIONS.names())),
-        ("capsmodels/plotting.py", NEW_LINE, set(), set()),
+        ("capsmodels/analysis/plotting.py", NEW_LINE, set(), set()),
         ("pipeline/report/charts.py", NEW_LINE, set(), set()),
         ("capsmodels/models/base.py", ("expects a torch.Tensor", "takes a tensor"), set(), set()),
         ("capsmodels/models/capsnet.py", ('"""', '# Why.\r\n\n"""Reworded. '), set(), set()),
@@ -127,7 +127,7 @@ def test_every_file_that_runs_in_a_trial_is_watched(all_edited, model, options):
 @pytest.mark.parametrize("question", QUESTIONS.names())
 def test_every_file_that_runs_in_a_measurement_is_watched(all_edited, question):
     watched = question_inputs(study_of())[question]["code"]
-    watched |= code.edits_under("capsmodels.pretrained")  # The case makes its model with it.
+    watched |= code.edits_under("capsmodels.storage.pretrained")  # The case makes its model with it.
     watched |= code.model_code("orthcaps_s", capsmodels.resolve_options("orthcaps_s"))
     ran = files_run_by(lambda: golden.of_question(question))
     assert f"pipeline/evaluation/questions/{question}.py" in ran and ran - watched.keys() == set()

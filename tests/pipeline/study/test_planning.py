@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from ruamel.yaml import YAML
 
-from capsmodels.cli.template import read_files
+from capsmodels.common.installed import read_files
 from pipeline import paths
 from pipeline.study.planning import planned_backbone_side, write_plan
 from tests.support.pictures import picture, save, write_classes

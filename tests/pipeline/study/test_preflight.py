@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from capsmodels.data.description import Description
+from capsmodels.data.images.preparation import LARGEST_SIDE, SMALLEST_SIDE
 from capsmodels.errors import UserError
-from capsmodels.images.preparation import LARGEST_SIDE, SMALLEST_SIDE
 from pipeline.data.prepared import PreparedData, Split
 from pipeline.study.plan import plan_study
 from pipeline.study.preflight import check_buildable

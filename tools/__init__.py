@@ -1,0 +1,1 @@
+"""What contributors run. None of it is installed."""
