@@ -79,8 +79,8 @@ def main() -> None:
     parser.add_argument("--data", default="data", help="where MNIST is, or is downloaded to (default: data)")
     parser.add_argument("--seeds", type=int, default=1, help="for the time to accuracy (default: 1)")
     arguments = parser.parse_args()
-    for part in set(arguments.parts) - {*LIBRARY_PARTS, *DEFAULT_PARTS, "gpu"}:
-        parser.error(f"there is no part {part!r}; see --help")
+    if unknown := set(arguments.parts) - {*LIBRARY_PARTS, *DEFAULT_PARTS, "gpu"}:
+        parser.error(f"there is no part {min(unknown)!r}; see --help")
     if "gpu" in arguments.parts:
         arguments.json = arguments.json or GPU_RESULTS
         if not arguments.rehearse and (reason := why_no_cuda()):

@@ -68,7 +68,7 @@ def _core_hours(trials: list[Json]) -> float:
 def _section(study_file: Path, record: Json, has_claims: bool) -> str:
     sizes, trials, margin = record["data"]["sizes"], _trials(record), record.get("margin", MARGIN)
     setups = ", ".join(sorted({f"{trial['precision']} on {trial['hardware']}" for trial in trials}))
-    short = {trial["commit"][:7] + UNCOMMITTED * trial["commit"].endswith(UNCOMMITTED) for trial in trials}
+    short = {trial["commit"][:7] + (UNCOMMITTED if trial["commit"].endswith(UNCOMMITTED) else "") for trial in trials}
     commits = ", ".join(f"`{commit}`" for commit in sorted(short))
     parts = [
         f"## `studies/{study_file.name}`\n",
@@ -80,14 +80,14 @@ def _section(study_file: Path, record: Json, has_claims: bool) -> str:
         scores = _scores("Variant", [group | {"trials": all_trials(group)} for group in record["variants"]], {}, "")
         return "\n".join([*filter(None, parts), scores, "Its comparisons are among [the claims](claims.md).\n"])
     parts += [
-        f"The margin is {100 * margin:g} points.\n" * (margin != MARGIN),
+        (f"The margin is {100 * margin:g} points.\n" if margin != MARGIN else ""),
         *_compared(record, "Variant", record["variants"], record.get("baseline"))[:1],
     ]
     for ablation in record["ablations"]:
         parts += _compared(record, ablation["name"], ablation["settings"], ablation.get("baseline"))
     for table in record["tables"]:
         parts += [f"{_as_text(table['caption'])}\n", _table(table["columns"], table["rows"])]
-    parts.append(COARSE * (record["format_version"] == 1 and bool(record["findings"])))
+    parts.append(COARSE if record["format_version"] == 1 and bool(record["findings"]) else "")
     parts.append("".join(f"- {_as_text(' '.join(finding.values()))}\n" for finding in record["findings"]))
     return "\n".join(filter(None, parts))
 
@@ -110,7 +110,7 @@ def _compared(record: Json, title: str, groups: list[Json], baseline: str | None
 
     contrasts = [Contrast(name, first["name"], Look(""), comparison) for name, comparison in found.items()]
     words = contrasts and answer(ComparisonTable(title, "", "", measure, contrasts, WORDING, "setting"))
-    return [_scores(title, groups, found, "baseline" * bool(others)), f"{_as_text(words)}\n" if words else ""]
+    return [_scores(title, groups, found, ("baseline" if others else "")), f"{_as_text(words)}\n" if words else ""]
 
 
 def _scores(title: str, groups: list[Json], found: dict[str, Comparison], role: str) -> str:

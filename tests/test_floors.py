@@ -14,19 +14,19 @@ pytestmark = [
     pytest.mark.skipif(not (FOLDER / "fetched").exists(), reason="needs the lowest versions: run `make floors`"),
 ]
 LIBRARY_TESTS = [
-    "images",
+    "data/images",
     "models/test_input_range.py",
     "models/test_wrappers.py",
     "models/test_backbone.py",
     "models/test_pytorch_conventions.py::test_exported_at_batch_2_it_matches_at_batches_1_and_5",
     "models/test_pytorch_conventions.py::test_a_pruned_model_is_exported_with_its_scores",
     "ops",
-    "test_explaining.py",
-    "test_fitting.py::test_an_interrupted_run_carries_on_to_the_same_weights",
-    "test_prediction.py",
-    "test_pretrained.py",
-    "test_saving.py",
-    "test_scoring.py",
+    "analysis/test_explaining.py",
+    "training/test_checkpoint_file.py::test_an_interrupted_run_carries_on_to_the_same_weights",
+    "analysis/test_prediction.py",
+    "storage/test_pretrained.py",
+    "storage/test_saving.py",
+    "analysis/test_scoring.py",
 ]
 
 

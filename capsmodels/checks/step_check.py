@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from capsmodels.common.devices import tensor_float32
 from capsmodels.common.randomness import seeded
 from capsmodels.kernels import reference_paths
+from capsmodels.reference.precision import largest_relative_error
 
 CHECKED_BATCH = 16
 TOLERANCE = 2e-3
@@ -70,10 +71,9 @@ class _Reference:
         for name, relu in _relus(tried):
             relu.forward = partial(lambda masks, x: x * next(masks).to(device), iter(self.open_units[name]))
         with tensor_float32("none"), seeded(self.seed, device):
-            pairs = zip(differentiate(tried, *random_batch(tried, CHECKED_BATCH, self.seed)), self.results, strict=True)
-        errors, sizes = torch.tensor([[(ours.cpu() - right).norm(), right.norm()] for ours, right in pairs]).unbind(1)
-        # A gradient that should be zero, such as a bias's before a batch norm, is judged by the largest.
-        return (errors / (sizes + 1e-3 * sizes[1:].max())).max().nan_to_num(math.inf, math.inf).item()
+            found = differentiate(tried, *random_batch(tried, CHECKED_BATCH, self.seed))
+        # The loss is judged apart, since it is on another scale than the gradients.
+        return max(largest_relative_error(found[part], self.results[part], 1e-3) for part in (slice(1), slice(1, None)))
 
 
 def random_batch(model: Any, size: int, seed: int) -> tuple[Tensor, Tensor]:

@@ -51,8 +51,8 @@ def dotted(settings: dict[str, Any], prefix: str = "") -> dict[str, Any]:
     for name, value in settings.items():
         is_section = isinstance(value, dict) and str(name).rpartition(".")[2] not in KEYED_BY_CLASS
         entries = dotted(value, f"{prefix}{name}.") if is_section else {f"{prefix}{name}": value}
-        for key in entries.keys() & flat.keys():
-            raise UserError(f"{key} is given twice. Keep one.")
+        if twice := entries.keys() & flat.keys():
+            raise UserError(f"{min(twice)} is given twice. Keep one.")
         flat |= entries
     return flat
 

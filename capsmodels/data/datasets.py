@@ -17,7 +17,7 @@ from torch.utils.data import Dataset
 
 from capsmodels.common.names import clean_name
 from capsmodels.data.labels import Labels, class_numbers, one_a_row
-from capsmodels.data.layout import spread
+from capsmodels.data.layout import sample_positions
 from capsmodels.errors import UserError
 
 IMAGE_KEYS = ("pixel_values", "image", "img")  # The first is made from one of the others, which may stay beside it.
@@ -241,7 +241,7 @@ class _Layer(_StandIn):
         """Whether it wraps one data set, and has that one's labels in their order."""
         if len(self._inner) > 1 or not hasattr(self._inner[0]._original, "__len__") or len(self._inner[0]) != len(self):
             return False
-        both, rows = (self._original, self._inner[0]._original), spread(len(self), _COMPARED_ROWS).tolist()
+        both, rows = (self._original, self._inner[0]._original), sample_positions(len(self), _COMPARED_ROWS).tolist()
         ours, theirs = ([_as_a_number(dataset[row]) for row in rows] for dataset in both)
         return ours == theirs and None not in ours
 

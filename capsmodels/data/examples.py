@@ -12,8 +12,8 @@ from PIL import Image
 from torch.utils.data import DataLoader, IterableDataset, RandomSampler, SequentialSampler, Subset, TensorDataset
 
 from capsmodels.data.datasets import Origin, Traced, class_names_of, image_of, label_of
-from capsmodels.data.labels import Labels, as_text, one_a_row
-from capsmodels.data.layout import Axes, Layout, as_array, one_image, spread
+from capsmodels.data.labels import Labels, cell_text, one_a_row
+from capsmodels.data.layout import Axes, Layout, as_array, one_image, sample_positions
 from capsmodels.data.transforms import picture_under
 from capsmodels.errors import UserError
 
@@ -75,12 +75,12 @@ class Examples:
 
     @cached_property
     def sample(self) -> list[np.ndarray]:
-        return list(self.images(spread(len(self))))
+        return list(self.images(sample_positions(len(self))))
 
     @cached_property
     def are_untouched(self) -> bool:
         """False if a data set has changed its pictures on the way, by a transform or otherwise."""
-        images, _, origins = self.entries(spread(len(self), ITEMS_AT_ONCE), labelled=False)
+        images, _, origins = self.entries(sample_positions(len(self), ITEMS_AT_ONCE), labelled=False)
         under = (picture_under(origin, self.axes) for origin in origins)
         return all(own is not None and np.array_equal(own, image) for own, image in zip(under, images, strict=False))
 
@@ -137,7 +137,7 @@ def _checked(examples: Examples) -> Examples:
     if getattr(item(int(examples.rows[0])), "ndim", None) != 1:
         return examples
     # One row does not show whether it is a signal or a flat picture.
-    rows = [as_array(item(row), examples.role) for row in examples.rows[spread(len(examples))].tolist()]
+    rows = [as_array(item(row), examples.role) for row in examples.rows[sample_positions(len(examples))].tolist()]
     return replace(examples, axes=examples.axes.settled_by(as_array(rows, examples.role), examples.role))
 
 
@@ -202,7 +202,7 @@ def _of_arrays(role: str, axes: Axes, images: Any, labels: Any, groups: Any = No
 
 def _name_of_group(value: object) -> str:
     """Nothing for a missing one. pandas makes floats of a column of numbers that has some."""
-    name = as_text(int(value) if isinstance(value, float) and value.is_integer() else value)
+    name = cell_text(int(value) if isinstance(value, float) and value.is_integer() else value)
     return "" if name.casefold() in ("nan", "none", "<na>") else name
 
 

@@ -43,13 +43,13 @@ def one_a_row(labels: Sequence[Any] | np.ndarray, role: str) -> np.ndarray:
             found = f"the label of image {odd[0]} is {values[odd[0]]}"
             raise UserError(f"{role}: {found}. Give whole numbers, or class names.")
         return values.astype(np.int64)
-    texts = ["" if label is None or label != label else as_text(label) for label in values.tolist()]
+    texts = ["" if label is None or label != label else cell_text(label) for label in values.tolist()]
     if unlabelled := [row for row, text in enumerate(texts) if text in ("", "nan")]:
         raise UserError(f"{role}: image {unlabelled[0]} has no label. Give it one, or leave it out.")
     return np.array(texts)
 
 
-def as_text(cell: object) -> str:
+def cell_text(cell: object) -> str:
     return clean_name(cell.decode(errors="surrogateescape") if isinstance(cell, bytes) else str(cell))
 
 

@@ -27,7 +27,7 @@ def as_array(values: Any, role: str) -> np.ndarray:
         raise UserError(f"{role}: its entries differ in length. Give them all one shape.") from None
 
 
-def spread(count: int, wanted: int | None = None) -> np.ndarray:
+def sample_positions(count: int, wanted: int | None = None) -> np.ndarray:
     """The positions of a sample, from all over a data set."""
     return np.unique(np.linspace(0, count - 1, min(count, wanted or SAMPLED)).round().astype(int))
 
@@ -124,7 +124,7 @@ class Axes:
     def _of_rows(self, values: np.ndarray, is_flat: bool, role: str) -> Layout:
         if self.wanted:
             return "NHW" if is_flat and self.wanted[0][1] > 1 else "NL"
-        length, sample = values.shape[1], values[spread(len(values))]
+        length, sample = values.shape[1], values[sample_positions(len(values))]
         are_pixels = were_bytes(sample) and sample.min() >= 0
         if is_flat == are_pixels:
             return "NHW" if is_flat else "NL"

@@ -35,7 +35,7 @@ VAL_SHARE = 0.1
 _VALUES_AT_ONCE = 2**19
 
 
-class Split(NamedTuple):
+class HeldSplit(NamedTuple):
     reader: Reader
     labels: np.ndarray  # the model's class numbers
     given_labels: np.ndarray
@@ -43,9 +43,9 @@ class Split(NamedTuple):
     marks: Marks
     checksums: np.ndarray  # of each image's values in their order
 
-    def subset(self, positions: np.ndarray) -> "Split":
+    def subset(self, positions: np.ndarray) -> "HeldSplit":
         labels, given, own = (column[positions] for column in (self.labels, self.given_labels, self.moments))
-        return Split(
+        return HeldSplit(
             self.reader.subset(positions), labels, given, own, self.marks.take(positions), self.checksums[positions]
         )
 
@@ -58,8 +58,8 @@ class Split(NamedTuple):
 
 
 class TrainingSplits(NamedTuple):
-    train: Split
-    val: Split
+    train: HeldSplit
+    val: HeldSplit
     steady: Reader | None  # the images of `train` without their random transforms, if they have any
     class_names: list[str]
     description: Description
@@ -93,7 +93,9 @@ def training_splits(
 
     splits, relatives = _without_leaks(parts, np.concatenate(numbers), names, choices)
     wholes = [
-        Split(part.reader, own, part.labels.values, part.moments, Marks(part.survey.signatures, kin), part.checksums)
+        HeldSplit(
+            part.reader, own, part.labels.values, part.moments, Marks(part.survey.signatures, kin), part.checksums
+        )
         for part, own, kin in zip(parts, numbers, np.split(relatives, [len(reader)]), strict=False)
     ]
     unchanged = wholes[0].subset(rows := np.flatnonzero(splits[: len(reader)] == TRAIN))

@@ -18,7 +18,7 @@ from capsmodels.data.datasets import Origin, Traced, image_of
 from capsmodels.data.images.preparation import Step, as_bytes, as_picture
 from capsmodels.data.images.reading import read_as_stored, read_image
 from capsmodels.data.images.scale import BYTES, FRACTIONS, Scale
-from capsmodels.data.layout import Axes, one_image, spread
+from capsmodels.data.layout import Axes, one_image, sample_positions
 from capsmodels.errors import UserError
 
 _READ_TWICE, _CHECKED = 64, 16
@@ -44,7 +44,7 @@ def read_transforms(traced: Traced, rows: np.ndarray, axes: Axes, role: str) -> 
     def twice(dataset: Traced) -> tuple[bool, bool]:
         """Whether the images differ between two readings, and whether what lies under them does."""
         differ = np.zeros(2, bool)
-        for row in rows[spread(len(rows), _READ_TWICE)]:
+        for row in rows[sample_positions(len(rows), _READ_TWICE)]:
             pairs = zip(*(_arrays(dataset, row, axes, role) for _ in range(2)), strict=True)
             differ |= [first is None or not np.array_equal(first, second, True) for first, second in pairs]
         return bool(differ[0]), bool(differ[1])
@@ -52,7 +52,7 @@ def read_transforms(traced: Traced, rows: np.ndarray, axes: Axes, role: str) -> 
     is_random, is_hidden = twice(traced)
     if is_random and is_hidden:
         return Transforms(is_random=True, hides_its_images=True)
-    checked, steady = rows[spread(len(rows), _CHECKED)].tolist(), None
+    checked, steady = rows[sample_positions(len(rows), _CHECKED)].tolist(), None
     if is_random:
         steady = Traced(traced.dataset, _without_randomness)
         shapes = ([_arrays(each, row, axes, role)[0].shape for row in checked] for each in (traced, steady))

@@ -30,6 +30,7 @@ from capsmodels.reference import attention, pruning
 from capsmodels.reference.em import Gaussians, Mixture
 from capsmodels.reference.entmax import entmax as reference_entmax
 from capsmodels.reference.householder import householder as reference_householder
+from capsmodels.reference.modes import is_eager, is_traced
 from capsmodels.reference.precision import autocast_is_on
 from capsmodels.reference.squash import squash as reference_squash
 
@@ -107,7 +108,7 @@ def flat_sum(capsule_map: Tensor, weight: Tensor) -> Tensor:
 def householder(vectors: Tensor) -> Tensor:
     if vectors.shape[-2] <= 2:
         return reference_householder(vectors)
-    if _tracing():
+    if is_traced():
         return householder_by_halves(vectors)
     if _in_triton(vectors):
         products = gpu.Householder().or_reference(_stacked(vectors, 2))
@@ -292,10 +293,6 @@ def _references_only() -> bool:
     return _references_forced.get() or os.environ.get("CAPSMODELS_REFERENCE", "0") not in ("", "0")
 
 
-def _tracing() -> bool:
-    return torch.compiler.is_compiling() or torch.jit.is_tracing()
-
-
 def _stacked(x: Tensor, axes: int) -> Tensor:
     """`x` with one axis before its last `axes`."""
     return x.reshape(-1, *x.shape[-axes:])
@@ -303,10 +300,9 @@ def _stacked(x: Tensor, axes: int) -> Tensor:
 
 def _eager(*tensors: Tensor) -> bool:
     """True if these are plain tensors, and nothing in torch needs to see the operations done on them."""
-    if _tracing():
+    if not is_eager():
         return False
-    transformed = torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
-    if transformed or (torch._C._len_torch_dispatch_stack() and not is_recording()):
+    if forward_ad._current_level >= 0 or (torch._C._len_torch_dispatch_stack() and not is_recording()):
         return False
     # Asked before the references run too, since the asking keeps torch itself away from a Triton that cannot build.
     if tensors[0].is_cuda and is_dense(tensors[0]) and why_no_triton(tensors[0].device):
@@ -322,7 +318,7 @@ def _eager_on_cpu(*tensors: Tensor) -> bool:
 
 def _in_triton(*tensors: Tensor) -> bool:
     first = tensors[0]
-    if _tracing() or not (first.is_cuda or (first.is_cpu and is_interpreted()) or (first.is_meta and is_recording())):
+    if is_traced() or not (first.is_cuda or (first.is_cpu and is_interpreted()) or (first.is_meta and is_recording())):
         return False
     if not (_eager(*tensors) and all(each.device == first.device for each in tensors)):
         return False

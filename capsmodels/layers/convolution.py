@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from capsmodels.kernels import choice
 from capsmodels.kernels.twin import is_hooked
+from capsmodels.reference.modes import is_eager
 
 
 class BatchNorm(nn.BatchNorm2d):
@@ -34,7 +35,7 @@ class BatchNorm(nn.BatchNorm2d):
         return self._counting(lambda given: choice.batch_norm(given, self, rectify), x)
 
     def _counting(self, normalise: Callable[[Tensor], Any], x: Tensor) -> Any:
-        if not (self.training and _is_eager(x) and self._unread_count and self.track_running_stats):
+        if not (self.training and _has_plain_values(x) and self._unread_count and self.track_running_stats):
             return normalise(x)
         usual = self.momentum
         self.momentum = usual if getattr(self, self._unread_count) else 1.0
@@ -46,9 +47,8 @@ class BatchNorm(nn.BatchNorm2d):
             self.momentum = usual
 
 
-def _is_eager(x: Tensor) -> bool:
-    is_traced = torch.compiler.is_compiling() or torch.jit.is_tracing()
-    return not (is_traced or x.is_meta or torch._C._are_functorch_transforms_active()) and type(x) is Tensor
+def _has_plain_values(x: Tensor) -> bool:
+    return is_eager() and not x.is_meta and type(x) is Tensor
 
 
 class FusingSequential(nn.Sequential):

@@ -72,7 +72,8 @@ def _without_unused(settings: Any, typed: dict[str, Any]) -> Any:
     unused = settings.without_effect() if hasattr(settings, "without_effect") else {}
     defaults = {field.name: field.default for field in dataclasses.fields(settings)}
     changed = {key: defaults[key] for key in unused if getattr(settings, key) != defaults[key]}
-    for key in changed.keys() & typed.keys():
+    if idle := changed.keys() & typed.keys():
+        key = min(idle)
         raise OptionError(key, f"has no effect {unused[key]}. Leave it out.")
     return dataclasses.replace(settings, **changed) if changed else settings
 

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from torch._subclasses.fake_tensor import is_fake
 
 from capsmodels.errors import UserError
+from capsmodels.reference.modes import is_transformed
 
 # Both are in widths of the range. Noise and attacks take a few pixels far out, or many a little way.
 FREE_OVERSHOOT = 0.5  # of any pixel
@@ -93,7 +94,7 @@ class WithInputRange(nn.Module):
 def _has_values(tensor: Tensor) -> bool:
     """False where only shapes are known, and where a trace or a transform would trip over reading or keeping them."""
     # The flag itself, since in torch 2.11 `is_exporting()` is true under `torch.compile` too.
-    if tensor.is_meta or torch.compiler._is_exporting_flag or torch._C._are_functorch_transforms_active():
+    if tensor.is_meta or torch.compiler._is_exporting_flag or is_transformed():
         return False
     return torch.compiler.is_compiling() or not (
         torch.jit.is_tracing() or torch._C._len_torch_dispatch_stack() or is_fake(tensor)

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from capsmodels.errors import UserError
+from capsmodels.reference.modes import is_transformed
 
 FEWEST_PAIRS = 16  # Fewer pairs of indices may all be of the classes 0 and 1 by chance.
 AMBIGUOUS = (
@@ -45,7 +46,7 @@ def _are_integers(labels: Tensor) -> bool:
 
 
 def _refuse_if(ambiguous: Tensor) -> None:
-    if torch._C._are_functorch_transforms_active():
+    if is_transformed():
         return
     if torch.compiler.is_compiling() or ambiguous.is_cuda or ambiguous.is_meta:
         torch._assert_async(~ambiguous, AMBIGUOUS)  # Reading the value would break the graph, or wait for the device.

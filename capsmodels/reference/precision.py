@@ -1,5 +1,7 @@
-"""Keeping sensitive arithmetic out of half precision."""
+"""Keeping sensitive arithmetic out of half precision, and measuring what rounding has done."""
 
+import math
+from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 
 import torch
@@ -26,3 +28,14 @@ def without_autocast(x: Tensor) -> AbstractContextManager:
 def length(x: Tensor, dim: int = -1) -> Tensor:
     """The L2 norm along `dim`, which is kept. Its derivatives at zero are finite."""
     return widen(x).square().sum(dim, keepdim=True).clamp_min(TINY_SQUARE).sqrt()
+
+
+def largest_relative_error(found: Sequence[Tensor], exact: Sequence[Tensor], floor: float) -> float:
+    """Each tensor's error as a share of its norm, and infinite for NaN.
+
+    One that should be zero, such as a bias's gradient before a batch norm, is nothing but rounding. So `floor` times
+    the largest norm is added to each.
+    """
+    pairs = [(ours.to(right.device).double(), right.double()) for ours, right in zip(found, exact, strict=True)]
+    errors, sizes = torch.stack([torch.stack([(ours - right).norm(), right.norm()]) for ours, right in pairs]).unbind(1)
+    return (errors / (sizes + floor * sizes.max()).clamp_min(1e-300)).max().nan_to_num(math.inf, math.inf).item()

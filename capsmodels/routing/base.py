@@ -213,7 +213,8 @@ class RoutingChoice:
     def __init__(self, name: str, **options: Any) -> None:
         self.routing_class = ROUTINGS.get(name)
         valid = option_names(self.routing_class.Options)
-        for key in options.keys() - valid:
+        if unknown := options.keys() - valid:
+            key = min(unknown)
             hint = suggest(key, valid) if valid else "It has none."
             raise OptionError(key, f"{name} routing has no such option. {hint}")
         self.options = read_options(self.routing_class.Options, options)

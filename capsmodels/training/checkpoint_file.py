@@ -20,7 +20,7 @@ from capsmodels.common.settings import dotted
 from capsmodels.errors import UserError
 from capsmodels.models.base import Model
 from capsmodels.training.recipe import Recipe
-from capsmodels.training.trainer import Trainer, validate
+from capsmodels.training.trainer import Trainer, validation_row
 
 FORMAT_VERSION = 1
 KEY = "capsmodels_checkpoint"
@@ -67,7 +67,7 @@ class CheckpointFile:
         model, before = trainer.model, {name: each.clone() for name, each in trainer.model.state_dict().items()}
         trainer.restore(state)
         stated, images = trainer.history[-1]["val_accuracy"], trainer.validation_source
-        found = validate(model, images, trainer.recipe.batch_size, trainer.ranks)["val_accuracy"]
+        found = validation_row(model, images, trainer.recipe.batch_size, trainer.ranks)["val_accuracy"]
         if abs(found - stated) > ROUNDING + 1 / len(images):  # The file cannot hold all that decides it, such as code.
             model.load_state_dict(before)
             raise self.refusal(f"it belongs to another run: it scored {stated:.1%} on validation, and now {found:.1%}")

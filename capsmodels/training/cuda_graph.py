@@ -14,6 +14,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from capsmodels.reference.precision import largest_relative_error
 from capsmodels.training.images import Batch
 
 Pass = Callable[[Batch], Tensor]  # Leaves gradients on the model's parameters, and returns the step's totals.
@@ -135,14 +136,11 @@ def _host_state(model: nn.Module) -> bytes:
 
 
 def _agree(ours: list, theirs: list) -> bool:
-    """Each tensor within the tolerance of its own size. One that is only rounding noise is judged by the largest."""
+    """Each tensor within the tolerance of its own size."""
     if [each is None for each in ours] != [each is None for each in theirs]:
         return False
-    pairs = [(a.double(), b.double()) for a, b in zip(ours, theirs, strict=True) if a is not None]
-    if not pairs:
-        return True
-    errors, sizes = torch.stack([torch.stack([(a - b).norm(), b.norm()]) for a, b in pairs]).unbind(1)
-    return bool((errors <= TOLERANCE * (sizes + TOLERANCE * sizes.max())).all())
+    found, exact = ([each for each in side if each is not None] for side in (ours, theirs))
+    return not found or largest_relative_error(found, exact, TOLERANCE) <= TOLERANCE
 
 
 @contextmanager

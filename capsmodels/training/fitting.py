@@ -1,7 +1,5 @@
 """`fit`: the pipeline's trainer, on a program's own data."""
 
-import gc
-import importlib
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
@@ -23,7 +21,7 @@ from capsmodels.data.layout import Layout
 from capsmodels.data.pixels import give_description
 from capsmodels.data.seen_images import with_seen_images
 from capsmodels.data.splitting.leaks import Copies
-from capsmodels.data.training_splits import Split, TrainingSplits, training_splits
+from capsmodels.data.training_splits import HeldSplit, TrainingSplits, training_splits
 from capsmodels.errors import OptionError, UserError
 from capsmodels.models.backbone import Backbone, backbone_side
 from capsmodels.models.base import Model
@@ -148,7 +146,6 @@ def fit(
     side = backbone_side(resolve_options(model, **options or {})) if isinstance(model, str) else None
     reading = {"layout": layout, "kind": kind, "resize": resize, "group": group, "copies": copies}
     choices = validate(Choices, reading, "fit")
-    _import_what_optimisers_need()
     given = None if isinstance(model, str) else unwrapped(model)
     with seeded(0, place), torch.inference_mode(False), torch.enable_grad():
         data = training_splits(train, val, given, choices, side)
@@ -175,24 +172,14 @@ def fit(
     return FitResult(network.eval(), trainer.history)
 
 
-def _source(split: Split, device: torch.device) -> HeldImages:
+def _source(split: HeldSplit, device: torch.device) -> HeldImages:
     return HeldImages(split.reader, torch.from_numpy(split.labels).to(device))
-
-
-def _import_what_optimisers_need() -> None:
-    """It is most of the wait for the first step, and a quarter of it is the garbage collector's."""
-    collects = gc.isenabled()
-    gc.disable()
-    try:
-        importlib.import_module("torch._dynamo")
-    finally:
-        if collects:
-            gc.enable()
 
 
 def _recipe(model: Any, given: dict[str, Any]) -> Recipe:
     known = resolve_options(model) if isinstance(model, str) else {}
-    for key in sorted(given.keys() & {"preset", *known} - Recipe.model_fields.keys()):
+    if misplaced := given.keys() & {"preset", *known} - Recipe.model_fields.keys():
+        key = min(misplaced)
         raise OptionError(key, f"it is an option of the model. Pass options={{{key!r}: {given[key]!r}}}.")
     if isinstance(given.get("init_from"), os.PathLike):
         given = given | {"init_from": os.fspath(given["init_from"])}

@@ -42,7 +42,8 @@ def refuse_unusable(recipe: Recipe, model: Model, has_several_labels: bool) -> N
     given = recipe.class_weights
     if isinstance(given, list) and len(given) != model.num_classes:
         raise OptionError("class_weights", f"expected {model.num_classes} weights, one a class, but got {len(given)}.")
-    for name in (name for name in given if name not in model.class_names) if isinstance(given, dict) else ():
+    if isinstance(given, dict) and (unknown := given.keys() - set(model.class_names)):
+        name = min(unknown)
         raise OptionError("class_weights", f"there is no class {name!r}. {suggest(name, model.class_names):.300}")
 
 

@@ -43,7 +43,7 @@ def best_row(history: list[dict[str, float]]) -> dict[str, float]:
 
 @torch.no_grad()
 @tensor_float32("none")
-def validate(
+def validation_row(
     model: capsmodels.Model, source: LabelledImages, batch_size: int, ranks: Ranks, choose_by: str = "accuracy"
 ) -> dict[str, float]:
     """Scores in float32, as the saved model will give them."""
@@ -122,7 +122,9 @@ class Trainer:
             self.model.input_range = None  # A measurement may lie far beyond all those of training.
         self._settle_batch_norms(epoch)
         self.ranks.agree_on_buffers(self.model)
-        row |= validate(self.model, self.validation_source, self.recipe.batch_size, self.ranks, self.recipe.choose_by)
+        row |= validation_row(
+            self.model, self.validation_source, self.recipe.batch_size, self.ranks, self.recipe.choose_by
+        )
         for name in ("train_loss", "val_loss"):
             if not math.isfinite(row[name]):
                 raise UserError(f"{name} became {row[name]} in epoch {epoch}. Try a lower recipe.learning_rate.")

@@ -36,7 +36,7 @@ class Entry(NamedTuple):
 
     @property
     def name(self) -> str:
-        return self.study + f" on {self.evaluation.dataset}" * bool(self.evaluation.dataset)
+        return self.study + (f" on {self.evaluation.dataset}" if self.evaluation.dataset else "")
 
     @property
     def test_set(self) -> tuple[str, dict[str, Any]]:
@@ -52,8 +52,9 @@ def run(arguments: argparse.Namespace) -> None:
         raise UserError(
             f"{paths.FINISHED} holds nothing yet. Run `dvc repro` or a sweep first, in the project's folder."
         )
-    for name in (name for name in arguments.names if name not in known):
-        raise UserError(f"{paths.FINISHED} has no {name!r}. {suggest(name, known)}")
+    for name in arguments.names:
+        if name not in known:
+            raise UserError(f"{paths.FINISHED} has no {name!r}. {suggest(name, known)}")
     if arguments.csv and arguments.latex and arguments.csv.resolve() == arguments.latex.resolve():
         raise UserError(f"--csv and --latex both name {arguments.csv}. Give each its own file.")
     for file in filter(None, (arguments.csv, arguments.latex)):
@@ -79,7 +80,7 @@ def run(arguments: argparse.Namespace) -> None:
         console.print("", *notes, sep="\n")
     if len({entry.study for entry in entries}) > 1:
         settings = _differing_settings(entries)
-        console.print("", settings.caption, *[for_terminal(settings)] * bool(settings.rows), sep="\n")
+        console.print("", settings.caption, *([for_terminal(settings)] if settings.rows else []), sep="\n")
     table = _table(chosen, entries, differences)
     if arguments.csv:
         write_csv(arguments.csv.resolve(), csv_rows(table))
@@ -110,7 +111,7 @@ def _table(chosen: dict[str, Path], entries: list[Entry], differences: Differenc
             data = entry.evaluation.dataset or entry.evaluation.data["name"]
             rows.append([name, data, *cells(group), *(against(*judged) if judged else [])])
         rows += [[name, "(sweep)", *cells(group)] for group in ([] if own else _settings_of_sweep(folder))]
-    columns = COLUMNS + DIFFERENCE_COLUMNS * bool(differences)
+    columns = COLUMNS + (DIFFERENCE_COLUMNS if differences else [])
     padded = [row + [None] * (len(columns) - len(row)) for row in rows]
     return Table("compare", "Means and standard deviations over seeds. Intervals are 95%.", columns, padded)
 
@@ -119,7 +120,7 @@ def _settings_of_sweep(folder: Path) -> list[Group]:
     trials = defaultdict(list)
     for record in read_records(folder):
         # A fold's validation images are the other folds' test images, so no setting is ranked on all the folds.
-        trials[record.group + f" fold={record.fold}" * bool(record.fold)].append(EvaluatedTrial(record))
+        trials[record.group + (f" fold={record.fold}" if record.fold else "")].append(EvaluatedTrial(record))
     groups = [Group(name, members) for name, members in trials.items()]
     return sorted(
         groups,

@@ -93,10 +93,10 @@ def _next_looks(study: Study, costs: dict[str, Costs], seconds: float) -> list[t
 def _line(standing: Standing, cost: dict[str, float], goes_on: bool) -> str:
     reached, contrast, points = standing.reached, standing.contrast, standing.measure.points
     difference, interval = effect_texts(contrast.found, points)
-    name = reached.comparison + f" on {reached.dataset}" * bool(reached.dataset)
+    name = reached.comparison + (f" on {reached.dataset}" if reached.dataset else "")
     text = (
         f"{name}: {contrast.setting} against {contrast.baseline} is {contrast.found.verdict} with "
-        f"{counted(reached.seeds, 'seed')}, {difference}{' points' * points} ({interval})."
+        f"{counted(reached.seeds, 'seed')}, {difference}{' points' if points else ''} ({interval})."
     )
     if standing.is_decided:
         return text
@@ -105,7 +105,7 @@ def _line(standing: Standing, cost: dict[str, float], goes_on: bool) -> str:
         return f"{text}\n  {verb} {look.seeds} seeds: {_cost_text(cost)}."
     cause = "That was its last look" if reached.seeds == reached.looks[-1] else "No number of seeds can decide it"
     remedy = advice([contrast], standing.measure)
-    return f"{text}\n  {cause}{'; ' * bool(remedy)}{remedy}."
+    return f"{text}\n  {cause}; {remedy}." if remedy else f"{text}\n  {cause}."
 
 
 def _cost_text(costs: dict[str, float]) -> str:

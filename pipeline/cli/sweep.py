@@ -106,9 +106,10 @@ def _search_each_variant(arguments: argparse.Namespace, study: Study, catalogue:
         for variant, own in searches.items():
             driver.progress.console.print(f"\n{variant}")
             outcomes[variant] = _show_outcome(_run_searches(own, driver), driver)
-    for variant in (variant for variant, records in outcomes.items() if len(by_fold(records)) < len(data.fold_numbers)):
-        driver.raise_failures()
-        raise UserError(f"No trial of {variant} finished{' in some fold' * bool(data.folds)}. Raise --search.")
+    for variant, records in outcomes.items():
+        if len(by_fold(records)) < len(data.fold_numbers):
+            driver.raise_failures()
+            raise UserError(f"No trial of {variant} finished{' in some fold' if data.folds else ''}. Raise --search.")
     tuned = {name: tuned_variant(study.train.variants[name], sweep.recipe, own) for name, own in outcomes.items()}
     write_tuned(study, written, tuned, output)
     named = [replace(record, group=f"{variant} {record.group}") for variant in outcomes for record in outcomes[variant]]
@@ -143,8 +144,9 @@ def read_request(arguments: argparse.Namespace) -> tuple[SweepSettings, str]:
     if sweep.search and len(sweep.seeds or []) > 1:
         raise UserError(f"{source}: a search trains one seed. Confirm its winners afterwards with a grid.")
     if sweep.grid and not sweep.search:
-        for key in (key for key, values in axes_of(sweep.grid, source).items() if is_range(values)):
-            raise UserError(f"{source}: {key} is a range, which needs --search N. For a grid, list its values.")
+        for key, values in axes_of(sweep.grid, source).items():
+            if is_range(values):
+                raise UserError(f"{source}: {key} is a range, which needs --search N. For a grid, list its values.")
     return sweep, source
 
 
@@ -192,6 +194,6 @@ def _show_outcome(trials: list[Trial], driver: Driver) -> list[TrialRecord]:
         console.print(f"Stopped early, and so not ranked ({len(stopped)}):")
     for trial in stopped[:MOST_ROWS]:
         last, epochs = store[trial.key].history[-1], trial.recipe["epochs"]
-        label = trial.group + f" fold={trial.fold}" * bool(trial.fold)
+        label = trial.group + (f" fold={trial.fold}" if trial.fold else "")
         console.print(f"  {label}: {last['val_accuracy']:.2%} after epoch {last['epoch']} of {epochs}")
     return records

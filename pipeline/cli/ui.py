@@ -16,7 +16,7 @@ from pipeline.redaction import redact
 from pipeline.store.folders import TrialStore
 from pipeline.study.settings import load_study
 from pipeline.tracking.database import artifact_root, open_database
-from pipeline.tracking.views import EXPERIMENTS, learning_curves
+from pipeline.tracking.views import EXPERIMENTS, route_to_curves
 
 HOST = "127.0.0.1"
 
@@ -36,7 +36,7 @@ def run(arguments: argparse.Namespace) -> None:
     database, page = open_database(), EXPERIMENTS
     with suppress(UserError):  # The runs can be browsed while params.yaml is being edited.
         study = load_study()
-        page = learning_curves(database, study.execution.experiment, study.name)
+        page = route_to_curves(database, study.execution.experiment, study.name)
     command = [sys.executable, "-m", "mlflow", "server", f"--host={HOST}", f"--port={port}", "--workers=1"]
     command += [f"--backend-store-uri={database}", f"--default-artifact-root={artifact_root()}"]
     command += ["--app-name=capsmodels"]

@@ -148,7 +148,7 @@ class Driver:
     def raise_failures(self) -> None:
         if self.failures:
             hidden = len(self.failures) - MOST_FAILURES_SHOWN
-            lines = list(self.failures.values())[:MOST_FAILURES_SHOWN] + [f"and {hidden} more"] * (hidden > 0)
+            lines = list(self.failures.values())[:MOST_FAILURES_SHOWN] + ([f"and {hidden} more"] if hidden > 0 else [])
             heading = f"{len(self.failures)} job(s) of {self.progress.stage} failed. A rerun repeats only these:"
             raise UserError("\n  ".join([heading, *lines]))
 

@@ -98,7 +98,8 @@ class GivenSplits:
         return found, readings[0]
 
     def refuse_entries_not_met(self, origin: object) -> None:
-        for name in self._not_met.values():
+        if self._not_met:
+            name = next(iter(self._not_met.values()))
             remedy = "Correct the name, or name its column in data.columns.split."
             raise UserError(f"data.splits: {origin} has no split called {name!r}. {remedy}")
 

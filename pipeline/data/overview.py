@@ -71,7 +71,7 @@ def duplicate_warnings(source: Source, members: dict[str, np.ndarray], copies: n
         if len(pairs):
             examples = [f"{describe(first)} = {describe(first + 1)}" for first in pairs[:_EXAMPLES]]
             warnings.append(
-                f"Found {len(pairs):,} duplicate{'s' * (len(pairs) > 1)} {kind}: {_some(examples, len(pairs))}."
+                f"Found {len(pairs):,} duplicate{'s' if len(pairs) > 1 else ''} {kind}: {_some(examples, len(pairs))}."
             )
     return warnings
 

@@ -21,7 +21,7 @@ from capsmodels.data.images.scale import (
     why_mixed,
 )
 from capsmodels.data.kind import are_signed, kind_and_scale, notice_of_no_pictures
-from capsmodels.data.layout import spread
+from capsmodels.data.layout import sample_positions
 from capsmodels.data.splitting.assignment import SPLITS
 from capsmodels.errors import UserError
 from pipeline.data.settings import DataSettings
@@ -49,7 +49,7 @@ def scale_of_files(
 def describe_array(source: Source, trained_on: np.ndarray, settings: DataSettings) -> None:
     """Give the source its description. Pictures become bytes, and other arrays float32."""
     values, rows = np.asarray(source.images), np.flatnonzero(trained_on if trained_on.any() else ~trained_on)
-    sample = list(values[rows[spread(len(rows))]])
+    sample = list(values[rows[sample_positions(len(rows))]])
     kind = settings.kind or ("pictures" if settings.bit_depth and values.shape[1] in (1, 3) else None)
     are_pictures, scale = kind_and_scale(sample, (values[row] for row in rows), kind, "data.kind")
     if not are_pictures:

@@ -35,7 +35,7 @@ class CsvTable:
         listed = [self._column("label", name) for name in named.label] if isinstance(named.label, list) else []
         self.class_columns = [at for at in listed if at is not None]
         self.pixel_columns = _pixel_columns(self.header, named)
-        settled = ["path"] * bool(self.pixel_columns) + ["label"] * bool(self.class_columns)
+        settled = (["path"] if self.pixel_columns else []) + (["label"] if self.class_columns else [])
         found = {role: self._column(role, getattr(named, role)) for role in HEADERS if role not in settled}
         self.columns = {role: at for role, at in found.items() if at is not None}
         self.problems: list[str] = []

@@ -78,8 +78,8 @@ def _predictions(evaluation: EvaluatedStudy, group: Group) -> Iterator[Iterable[
 def _headline(group: Group, data: dict[str, Any]) -> dict[str, Any]:
     headline: dict[str, Any] = {"parameters": group.best.record.parameters}
     has_two_classes = len(data["class_names"]) == 2 and bool(group.values("accuracy", "auc"))
-    two_classes = ["auc", "macro_f1", "sensitivity", "specificity"] * has_two_classes
-    for metric in ("accuracy", *["balanced_accuracy"] * data["imbalanced"], *two_classes):
+    two_classes = ["auc", "macro_f1", "sensitivity", "specificity"] if has_two_classes else []
+    for metric in ("accuracy", *(["balanced_accuracy"] if data["imbalanced"] else []), *two_classes):
         if found := group.spread("accuracy", metric):
             headline[f"test_{metric}"] = _rounded(found)
     if has_two_classes and "test_sensitivity" not in headline:
@@ -119,7 +119,7 @@ def _ablation_row(ablation: Ablation, group: Group) -> dict[str, object]:
 def _write_plots(evaluations: list[EvaluatedStudy], folder: Path) -> None:
     curves, accuracies = list[tuple[object, ...]](), list[tuple[object, ...]]()
     for evaluation in evaluations:
-        where = f" on {evaluation.dataset}" * bool(evaluation.dataset)
+        where = f" on {evaluation.dataset}" if evaluation.dataset else ""
         curves += [
             (group.name + where, trial.record.seed, *(epoch.get(key) for key in CURVES))
             for group in evaluation.variants

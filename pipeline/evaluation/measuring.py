@@ -64,8 +64,9 @@ def measure(job: Measurement, weights: bytes, data: PreparedData, device: torch.
 
 
 def pack(answer: Answer) -> bytes:
-    for name in (name for name, array in answer.arrays.items() if np.asarray(array).dtype.hasobject):
-        raise TypeError(f"An answer's arrays must hold numbers or text, but {name!r} holds Python objects.")
+    for name, array in answer.arrays.items():
+        if np.asarray(array).dtype.hasobject:
+            raise TypeError(f"An answer's arrays must hold numbers or text, but {name!r} holds Python objects.")
     packed, numbers = io.BytesIO(), json.dumps(answer, default=without_arrays).encode()
     np.savez_compressed(packed, np.frombuffer(numbers, np.uint8), *answer.arrays.values())
     return packed.getvalue()

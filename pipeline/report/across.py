@@ -20,7 +20,7 @@ def _accuracies(
     columns = [
         (each, metric)
         for each in evaluations
-        for metric in ("accuracy", *["balanced_accuracy"] * each.data["imbalanced"])
+        for metric in ("accuracy", *(["balanced_accuracy"] if each.data["imbalanced"] else []))
     ]
     rows: list[list[Cell]] = [
         [
@@ -30,7 +30,7 @@ def _accuracies(
         ]
         for place, group in enumerate(groups_in(evaluations[0]))
     ]
-    headings = [each.dataset + ", balanced" * (metric != "accuracy") for each, metric in columns]
+    headings = [each.dataset + (", balanced" if metric != "accuracy" else "") for each, metric in columns]
     return Table(name, f"Test accuracy (%) of {of} on each data set.", [heading, "Seeds", *headings], rows)
 
 
@@ -48,7 +48,7 @@ def _planned(reports: dict[str, list[Section]]) -> list[Table]:
             label,
             whole(one.found.size.seeds),
             "{1}{0} ({2})".format(
-                " points" * compared.measure.points, *effect_texts(one.found, compared.measure.points)
+                (" points" if compared.measure.points else ""), *effect_texts(one.found, compared.measure.points)
             ),
             verdict_text(one.found),
         ]

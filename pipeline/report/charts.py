@@ -226,7 +226,7 @@ def forest(compared: ComparisonTable) -> Chart:
         axes.annotate(found.verdict, (1, place), (7, 1.5), weight=weight, color=INK if decided else MUTED, **beside)
         effect = "{} ({})".format(*effect_texts(found, points))
         axes.annotate(effect, (1, place), (7, -7), fontsize=7, color=MUTED, **beside)
-    _difference_axis(axes, ends, margin, "Difference" + " (points)" * points)
+    _difference_axis(axes, ends, margin, "Difference" + (" (points)" if points else ""))
     axes.set_yticks(range(len(contrasts)), labels, color=INK)
     axes.set_ylim(len(contrasts) - 0.4, -0.6)
     axes.spines["left"].set_visible(False)

@@ -102,7 +102,9 @@ def matrix(
         axes.set_yticks(range(len(rows)), [wrapped(label) for label in rows])
     if 0 < len(columns) <= NAMED_CLASSES:
         axes.set_xticks(
-            range(len(columns)), [wrapped(label) for label in columns], rotation=90 * (max(map(len, columns)) > 2)
+            range(len(columns)),
+            [wrapped(label) for label in columns],
+            rotation=(90 if max(map(len, columns)) > 2 else 0),
         )
     if values.dtype.kind == "i" and len(values) <= 12:
         for row, column in zip(*values.nonzero(), strict=True):

@@ -25,7 +25,7 @@ def effect_texts(found: Comparison, points: bool = True, places: int = 0) -> tup
 
 
 def verdict_text(found: Comparison) -> str:
-    return found.verdict + ", for these weights" * (found.size.seeds == 1)
+    return found.verdict + (", for these weights" if found.size.seeds == 1 else "")
 
 
 def difference_cells(found: Comparison, points: bool = True) -> list[Cell]:
@@ -72,19 +72,19 @@ def answer(compared: ComparisonTable) -> str:
         found = contrast.found
         uneven = found.verdict == "undecided" and found.every_seed in ("higher", "lower")
         by_verdict[f"{found.every_seed} in every seed" if uneven else found.verdict].append(contrast)
-    sentences = [compared.preface] * bool(compared.preface)
+    sentences = [compared.preface] if compared.preface else []
     for verdict in ("higher", "lower", "equivalent"):
         if contrasts := by_verdict[verdict]:
             sentences.append(getattr(compared.wording, verdict).format(_names(contrasts, compared)))
     for verdict in ("higher in every seed", "lower in every seed", "undecided"):
         if contrasts := by_verdict[verdict]:
-            remarks = [f"{verdict} so far"] * (verdict != "undecided")
+            remarks = [f"{verdict} so far"] if verdict != "undecided" else []
             remarks += filter(None, [advice(contrasts, compared.measure)])
             sentences.append(
-                f"Undecided for {_names(contrasts, compared)}" + f" ({'; '.join(remarks)})" * bool(remarks)
+                f"Undecided for {_names(contrasts, compared)}" + (f" ({'; '.join(remarks)})" if remarks else "")
             )
     one_seed = any(one.found.size.seeds == 1 for one in compared.contrasts)
-    return ". ".join(sentences) + ": one seed, so for these weights only" * one_seed + "."
+    return ". ".join(sentences) + (": one seed, so for these weights only" if one_seed else "") + "."
 
 
 def finding(compared: ComparisonTable) -> Finding:
@@ -102,13 +102,13 @@ def finding(compared: ComparisonTable) -> Finding:
     difference, interval = effect_texts(quoted.found, compared.measure.points)
     effect = f"{quoted.setting}: {difference}"
     if not math.isnan(quoted.found.difference):
-        effect += f"{' points' * compared.measure.points} ({interval})"
+        effect += f"{' points' if compared.measure.points else ''} ({interval})"
     return Finding(answer(compared), effect, compared.question, compared.name, compared.leading)
 
 
 def table(compared: ComparisonTable) -> Table:
     points = compared.measure.points
-    columns = [compared.noun.capitalize(), "Difference" + " (points)" * points, "95% interval", "Verdict"]
+    columns = [compared.noun.capitalize(), "Difference" + (" (points)" if points else ""), "95% interval", "Verdict"]
     rows: list[list[Cell]] = [
         [
             one.setting,

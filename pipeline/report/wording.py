@@ -52,7 +52,7 @@ def span(values: Sequence[float], places: int = 2, factor: float = 1) -> str:
 
 
 def counted_range(counts: Sequence[int], noun: str) -> str:
-    return f"{span(counts, 0)} {noun}{'s' * (max(counts) != 1)}"
+    return f"{span(counts, 0)} {noun}{'' if max(counts) == 1 else 's'}"
 
 
 def seeds_of(groups: Sequence[Group]) -> str:

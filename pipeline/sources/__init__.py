@@ -55,7 +55,8 @@ def _refuse_unread_settings(settings: DataSettings) -> None:
 
 
 def _rename_classes(source: Source, settings: DataSettings) -> None:
-    for name in sorted(settings.class_names.keys() - set(source.class_names)):
+    if unknown := settings.class_names.keys() - set(source.class_names):
+        name = min(unknown)
         raise UserError(f"data.class_names: the data has no class {name!r}. {suggest(name, source.class_names)}")
     source.class_names = [settings.class_names.get(name, name) for name in source.class_names]
     if settings.class_names and len(set(source.class_names)) < len(source.class_names):

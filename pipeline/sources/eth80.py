@@ -44,6 +44,7 @@ def load(settings: DataSettings) -> Source:
         problems=[
             f"{' and '.join(copies)}: one view in several files. Keep one." for copies in files.values() if copies[1:]
         ],
-        warnings=passed_over.lines() + [f"Found {len(views):,} views; ETH-80 has {_VIEWS:,}."] * (len(views) != _VIEWS),
+        warnings=passed_over.lines()
+        + ([f"Found {len(views):,} views; ETH-80 has {_VIEWS:,}."] if len(views) != _VIEWS else []),
         columns={"object": objects} | {name: [str(int(view[name])) for view in views] for name in ("polar", "azimuth")},
     )

@@ -10,7 +10,7 @@ import numpy as np
 import psutil
 
 from capsmodels.common.names import words_of
-from capsmodels.data.labels import as_text, one_a_row
+from capsmodels.data.labels import cell_text, one_a_row
 from capsmodels.data.layout import Axes
 from capsmodels.data.splitting.assignment import SPLITS, TEST, TRAIN, UNUSED
 from capsmodels.errors import UserError
@@ -170,4 +170,4 @@ def _labels(values: np.ndarray, count: int, origin: str) -> list[str]:
 
 
 def _as_text(values: np.ndarray) -> list[str]:
-    return list(map(as_text, values.ravel().tolist()))
+    return list(map(cell_text, values.ravel().tolist()))

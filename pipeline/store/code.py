@@ -119,8 +119,9 @@ def model_code(model: str, options: dict[str, Any]) -> Code:
 
 def files_read(declared: list[Path], settings: Any) -> dict[str, str]:
     """The checksums of the files that a task or a question declares, and of any that one of its settings names."""
-    for path in (Path(path) for path in declared if not Path(path).is_file()):
-        raise UserError(f"{path}: a plugin's `files` names it, and there is no such file. Correct the path.")
+    for path in declared:
+        if not Path(path).is_file():
+            raise UserError(f"{path}: a plugin's `files` names it, and there is no such file. Correct the path.")
     named = map(Path, filter(os.path.isfile, map(os.path.expanduser, _texts(settings))))
     root = f"{paths.project_root()}/" if paths.is_a_copy() else ""  # So that the copy's keys are the project's.
     return {str(path).removeprefix(root): file_checksum(Path(path)) for path in (*declared, *named)}

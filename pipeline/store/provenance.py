@@ -27,4 +27,4 @@ def _commit() -> str:
     places = sorted({Path(name).parts[0] for name in code})
     changed = places and git("diff", "--name-only", "HEAD", "--", *places)
     untracked = code - set(git("ls-files", "-z", "--", *places).split("\0"))
-    return commit + UNCOMMITTED * bool(changed or untracked)
+    return commit + (UNCOMMITTED if changed or untracked else "")

@@ -145,9 +145,12 @@ def _test_images(data: PreparedData) -> Images:
 
 def check_against_data(settings: EvaluateSettings, data: PreparedData) -> None:
     """Before any training, so that a slip in a name does not show only after it."""
-    for column in (column for column in settings.by if column not in data.columns):
-        remedy = suggest(column, data.columns) if data.columns else "Columns come from a table, with data.name: csv."
-        raise UserError(f"{paths.PARAMS}: evaluate.by: the data has no column {column!r}. {remedy}")
+    for column in settings.by:
+        if column not in data.columns:
+            remedy = (
+                suggest(column, data.columns) if data.columns else "Columns come from a table, with data.name: csv."
+            )
+            raise UserError(f"{paths.PARAMS}: evaluate.by: the data has no column {column!r}. {remedy}")
     for name, planned in settings.comparisons.items():
         if not applies(MEASURES[planned.measure], data):
             cause = f"{planned.measure} is for pictures, and these arrays are none"

@@ -26,7 +26,7 @@ from pipeline.study.settings import AblationSettings, Study
 from pipeline.tasks import TaskSettings
 from pipeline.training.building import build_trainer
 from pipeline.training.settings import FoldSettings
-from pipeline.training.starting_weights import INIT_FROM, checksum, read_starting_weights, refuse_seen_test_images
+from pipeline.training.starting_weights import INIT_FROM, read_starting_weights, refuse_seen_test_images, short_checksum
 
 MOST_TRIALS = 100_000
 SYMBOLS = {"options.prune_threshold": "θ"}
@@ -55,8 +55,8 @@ class Plan:
         for setting in self.settings:
             folds = [with_data_and_code(each, data) for each in self._in_each_fold(setting, data)]
             for seed, trial in itertools.product(self.seeds + self.added.get(setting.group, []), folds):
-                name = trial.name + f" dataset={trial.dataset}" * bool(trial.dataset)
-                name += f" seed={seed}" + f" fold={trial.fold}" * bool(trial.fold)
+                name = trial.name + (f" dataset={trial.dataset}" if trial.dataset else "")
+                name += f" seed={seed}" + (f" fold={trial.fold}" if trial.fold else "")
                 trials.append(replace(trial, seed=seed, name=name, stage=self.stage))
         return trials
 
@@ -101,7 +101,7 @@ def with_data_and_code(trial: Trial, data: PreparedData) -> Trial:
             refuse_seen_test_images(weights[INIT_FROM], data, trial.recipe["init_from"])
     except UserError as error:
         raise UserError(f"{trial.name}: {error}") from None
-    files = {setting: checksum(content) for setting, content in weights.items()} | task_files(trial.task)
+    files = {setting: short_checksum(content) for setting, content in weights.items()} | task_files(trial.task)
     trial = replace(
         trial,
         recipe=trial.recipe | {"augment": recipe.augment.model_dump()},
@@ -119,7 +119,8 @@ def plan_study(study: Study) -> dict[str, Plan]:
     Every stage plans them all, so that a slip in the last ablation shows before the first epoch.
     """
     variants = study.train.variants
-    for name in study.execution.variants.keys() - variants.keys():
+    if unknown := study.execution.variants.keys() - variants.keys():
+        name = min(unknown)
         raise UserError(f"{paths.PARAMS}: execution.variants: unknown variant {name!r}. {suggest(name, variants)}")
     check_size(len(variants) * len(study.train.seeds), f"{paths.PARAMS}: train")
     resolvers = (partial(resolve, study, name, f"{paths.PARAMS}: train.variants.{name}") for name in variants)

@@ -125,13 +125,19 @@ class Study(StrictSettings):
 
     @model_validator(mode="after")
     def _datasets_fit(self) -> Self:
-        for label in (label for label, changes in self.datasets.items() if "device" in changes.evaluate):
-            raise OptionError(f"datasets.{label}.evaluate.device", "all are measured on one. Set `evaluate.device`.")
-        for entry in (entry for entry in self.settled if entry.dataset not in (self.datasets or [""])):
-            cause = f"`datasets` has no {entry.dataset!r}" if entry.dataset else "the study now has several data sets"
-            raise OptionError(
-                "settled", f"{cause}. Give each entry the `dataset` that it was settled on, or remove it."
-            )
+        for label, changes in self.datasets.items():
+            if "device" in changes.evaluate:
+                raise OptionError(
+                    f"datasets.{label}.evaluate.device", "all are measured on one. Set `evaluate.device`."
+                )
+        for entry in self.settled:
+            if entry.dataset not in (self.datasets or [""]):
+                cause = (
+                    f"`datasets` has no {entry.dataset!r}" if entry.dataset else "the study now has several data sets"
+                )
+                raise OptionError(
+                    "settled", f"{cause}. Give each entry the `dataset` that it was settled on, or remove it."
+                )
         return self
 
     @model_validator(mode="after")

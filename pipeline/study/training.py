@@ -66,7 +66,7 @@ def run_stage(study: Study, stage: str) -> None:
         )
         for label in data:
             table = ranking([record for record in records if record.dataset == label])
-            driver.progress.console.print(*[f"On {label}:"] * bool(label), table)
+            driver.progress.console.print(*([f"On {label}:"] if label else []), table)
 
 
 def _is_a_whole_run() -> bool:

@@ -10,7 +10,7 @@ from pipeline.store.code import digest
 EXPERIMENTS = "experiments?workflowType=machine_learning"
 
 
-def learning_curves(database: str, experiment: str, study: str) -> str:
+def route_to_curves(database: str, experiment: str, study: str) -> str:
     """The route to a view of the study's curves, saved as the UI's Share button would save it."""
     client, of_study = MlflowClient(database), f"tags.study = '{study}'"
     found = client.get_experiment_by_name(experiment)

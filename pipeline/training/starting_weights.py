@@ -46,7 +46,7 @@ def local_files(model: str, options: dict[str, Any], init_from: str | None) -> d
 
 
 @cache
-def checksum(content: bytes) -> str:
+def short_checksum(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()[:16]
 
 
@@ -58,7 +58,7 @@ def load_starting_weights(model: capsmodels.Model, weights: StartingWeights, dat
     if INIT_FROM in weights:
         trained = capsmodels.model_from_bytes(weights[INIT_FROM], INIT_FROM)
         not_taken, earlier = take_weights(model, trained), trained.metadata
-        model.metadata["init_from"] = {"checksum": checksum(weights[INIT_FROM]), "not_taken": not_taken}
+        model.metadata["init_from"] = {"checksum": short_checksum(weights[INIT_FROM]), "not_taken": not_taken}
     model.metadata |= with_seen_images(earlier, data.train.marks, data.val.marks)
 
 

@@ -8,7 +8,8 @@ from pathlib import Path
 import pytest
 
 import capsmodels
-from tests.support.held import bar_arrays, quick_fit
+from tests.support.bars import bar_splits
+from tests.support.held import quick_fit
 
 ROOT = Path(__file__).parents[2]
 
@@ -27,7 +28,7 @@ def test_the_library_example_runs(page, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("page", ["README.md", "docs/fit.md"])
 def test_the_example_of_fit_runs(page):
-    images, labels = bar_arrays(18)[0]
+    images, labels = bar_splits(18, 21)[0]
     train, val, test = ((images[start : start + 6], labels[start : start + 6]) for start in (0, 6, 12))
     names = {"capsmodels": capsmodels, "train": train, "val": val, "test": test}
     names |= {name: [quick_fit(train, val, seed=seed)] for seed, name in enumerate(("cnns", "capsules"))}

@@ -4,15 +4,8 @@ import torch
 
 import capsmodels
 from capsmodels.training.progress import Progress
-from tests.support.trials import bars
 
 TINY_CNN = {"channels": [4], "dense": [8]}
-
-
-def bar_arrays(count=48):
-    """Training and validation pairs of uint8 [N, 1, 28, 28] and labels."""
-    data = bars(count)
-    return (data.train.images, data.train.labels), (data.val.images, data.val.labels)
 
 
 def quick_fit(train, val=None, model="cnn", **changes):

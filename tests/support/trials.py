@@ -19,22 +19,14 @@ from pipeline.store.keys import Trial
 from pipeline.study.settings import Study
 from pipeline.tasks import TaskSettings
 from pipeline.training.building import build_trainer
+from tests.support.bars import bar_splits
 from tests.support.models import TINY_OPTIONS as TINY_OPTIONS
 
 PROVENANCE = {"commit": "c0ffee", "data_name": "bars", "data_hash": "d47a"}
 
 
 def bars(train: int = 48, val: int = 21) -> PreparedData:
-    """Three classes, told apart by how many bright bars lie across the noise."""
-    random = np.random.default_rng(0)
-
-    def split(count: int) -> Split:
-        labels = np.arange(count) % 3
-        images = random.integers(60, size=(count, 1, 28, 28), dtype=np.uint8)
-        for label in range(3):
-            images[labels >= label, :, 4 + 8 * label : 7 + 8 * label] = 255
-        return Split(images, labels)
-
+    splits = [Split(*pair) for pair in bar_splits(train, val, 3)]
     return PreparedData(
         "bars",
         "all",
@@ -44,9 +36,7 @@ def bars(train: int = 48, val: int = 21) -> PreparedData:
         [0.3],
         [0.3],
         Description((1, 28, 28), scale=BYTES),
-        split(train),
-        split(val),
-        split(3),
+        *splits,
     )
 
 

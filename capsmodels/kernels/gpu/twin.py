@@ -13,6 +13,7 @@ from capsmodels.errors import first_line
 from capsmodels.kernels.gpu.availability import is_interpreted
 from capsmodels.kernels.gpu.launching import LARGEST_TILE
 from capsmodels.kernels.twin import Twin
+from capsmodels.reference.precision import largest_relative_error
 
 # As shares of a result's norm. bfloat16 rounds each stored value to 1 part in 256.
 TOLERANCE, HALF_PRECISION_TOLERANCE = 2e-4, 1e-2
@@ -81,7 +82,7 @@ def judge(twin: TritonTwin, inputs: Sequence[Tensor]) -> Verdict:
             drawn = _random_like(few, seed)
             exact = _differentiate(twin.reference, [each.double() for each in drawn])
             try:
-                error = _largest_error(_differentiate(twin, drawn), exact)
+                error = largest_relative_error(_differentiate(twin, drawn), exact, 1e-2)
             except (torch.OutOfMemoryError, torch.AcceleratorError):
                 raise
             except Exception as failure:  # Triton, its C compiler and its assembler each raise their own kinds.
@@ -116,13 +117,6 @@ def _differentiate(
     if not output.requires_grad:
         return [output]
     return [output.detach(), *torch.autograd.grad(output, leaves, grad_of(output))]
-
-
-def _largest_error(found: Sequence[Tensor], exact: Sequence[Tensor]) -> float:
-    pairs = [(ours.double(), right.double()) for ours, right in zip(found, exact, strict=True)]
-    errors, sizes = torch.stack([torch.stack([(ours - right).norm(), right.norm()]) for ours, right in pairs]).unbind(1)
-    # A gradient that should be zero is judged by the largest result.
-    return (errors / (sizes + 1e-2 * sizes.max())).max().nan_to_num(math.inf, math.inf).item()
 
 
 def _speedup(twin: TritonTwin, inputs: Sequence[Tensor]) -> float:

@@ -56,7 +56,7 @@ def _comparisons(
         fair = [row for row in members if not _pools(row)]
         if not where and _pools(baseline) and not all(map(has_capsules, fair)):
             baseline = baseline_variant(fair)
-        rival = baseline.label + ", which pools over positions" * _pools(baseline) + where
+        rival = baseline.label + (", which pools over positions" if _pools(baseline) else "") + where
         comparisons.append(
             ComparisonTable(
                 name + suffix,
@@ -110,7 +110,7 @@ def _protocol(evaluation: EvaluatedStudy, rows: list[Row]) -> Section:
             percent(row.group.record_spread("val_accuracy"), 2),
             percent(row.group.spread("accuracy", "accuracy"), 2),
             *(percent(row.group.spread("affine", f"{name}_accuracy")) for name in sets),
-            *[figures.get(row.label)] * quoted,
+            *([figures.get(row.label)] if quoted else []),
         ]
 
     columns = [
@@ -128,7 +128,11 @@ def _protocol(evaluation: EvaluatedStudy, rows: list[Row]) -> Section:
         "The CapsNet paper's affine protocol",
         "Models are trained on digits that only change position, then tested on digits that are also rotated, sheared "
         "and stretched. The comparison is fair only as far as their validation accuracies match.",
-        tables=[model_table("affine-protocol", caption, rows, "affine", columns + ["Published (%)"] * quoted, cells)],
+        tables=[
+            model_table(
+                "affine-protocol", caption, rows, "affine", columns + (["Published (%)"] if quoted else []), cells
+            )
+        ],
     )
     for name in sets:
         words = PROTOCOL_SETS[name]

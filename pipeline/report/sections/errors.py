@@ -74,7 +74,7 @@ def _roc(rows: list[Row]) -> Chart:
         return [[0, *(100 * seed)] for seed in seeds]
 
     series = [charts.Series(row.label, row.look, [0, *(100 * rates)], curves(row)) for row in rows]
-    title = "ROC curve" + ", averaged over the classes" * (positive is None)
+    title = "ROC curve" + (", averaged over the classes" if positive is None else "")
     chart = charts.lines("roc", title, series, "False positives (%)", "True positives (%)", False)
     axes = chart.figure.axes[0]
     axes.plot([0, 100], [0, 100], ":", color=charts.MUTED, linewidth=1, zorder=1)

@@ -44,22 +44,22 @@ def _accuracy_table(evaluation: EvaluatedStudy, rows: list[Row]) -> Table:
         return [
             percent(row.group.spread("accuracy", "accuracy"), 2),
             f"[{low:.1f} to {high:.1f}]",
-            *[percent(row.group.spread("accuracy", "balanced_accuracy"), 2)] * balanced,
+            *([percent(row.group.spread("accuracy", "balanced_accuracy"), 2)] if balanced else []),
             whole(row.group.best.record.parameters),
-            *[figures[row.label]] * quoted,
+            *([figures[row.label]] if quoted else []),
         ]
 
     columns = [
         ACCURACY,
         "95% interval",
-        *["Balanced accuracy (%)"] * balanced,
+        *(["Balanced accuracy (%)"] if balanced else []),
         "Parameters",
-        *["Published (%)"] * quoted,
+        *(["Published (%)"] if quoted else []),
     ]
     caption = (
         f"Accuracy on {counted(evaluation.data['sizes']['test'], 'test image')}."
-        + " Balanced accuracy is the mean over classes, which differ much in size here." * balanced
-        + f" {published.source_of(evaluation)}" * quoted
+        + (" Balanced accuracy is the mean over classes, which differ much in size here." if balanced else "")
+        + (f" {published.source_of(evaluation)}" if quoted else "")
     )
     table = model_table("variants", caption, rows, "accuracy", columns, cells)
     return replace(table, opening=True, highest=_highest(evaluation, rows)[1].label if rows[1:] else None)
@@ -141,7 +141,9 @@ def _against_chance(evaluation: EvaluatedStudy, row: Row) -> Finding:
     dots, seen = accuracy_dots(evaluation, row), row.featured("accuracy").arrays["seen_by_class"]
     low, high = dots.interval or (0, 0)
     chance = f" Always naming the commonest class scores {percent(float(seen.max() / seen.sum()))}%."
-    headline = f"It scores {np.mean(dots.seeds):.1f}%." + chance * bool(seen.sum() == row.featured("accuracy").images)
+    headline = f"It scores {np.mean(dots.seeds):.1f}%." + (
+        chance if seen.sum() == row.featured("accuracy").images else ""
+    )
     return Finding(headline, f"{low:.1f} to {high:.1f}%", f"How accurate is {row.label}?", "accuracy")
 
 

@@ -39,11 +39,11 @@ def _overlapping(evaluation: EvaluatedStudy) -> list[Section]:
     def cells(row: Row) -> list[Cell]:
         reason = row.featured("reconstruction").not_applicable
         error = NotApplicableCell(reason) if reason else number(row.group.spread("reconstruction", "squared_error"), 4)
-        return [percent(row.group.spread("accuracy", "accuracy"), 2), *[figures[row.label]] * quoted, error]
+        return [percent(row.group.spread("accuracy", "accuracy"), 2), *([figures[row.label]] if quoted else []), error]
 
-    columns = ["Both right (%)", *["Published (%)"] * quoted, "Squared error a pixel"]
+    columns = ["Both right (%)", *(["Published (%)"] if quoted else []), "Squared error a pixel"]
     caption = f"Top-two accuracy on {counted(images, 'pair')}, and the error of each object's own reconstruction."
-    caption += f" {published.SOURCES}" * quoted
+    caption += f" {published.SOURCES}" if quoted else ""
     return [
         Section(
             "overlapping",

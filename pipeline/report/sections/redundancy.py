@@ -192,7 +192,7 @@ def build(evaluation: EvaluatedStudy) -> list[Section]:
         curves = [("orthogonal", solid, orthogonal, "classes"), ("free", dashed, free, "classes")]
         title = f"Class capsules of {free.group.best.record.model}, by weights"
         section.charts.append(_histograms(f"redundancy-weights-{stems[free.label]}", title, curves))
-        depth_rows += [free] * (free.ablation is not None)
+        depth_rows += [free] if free.ablation is not None else []
     section.charts.append(_by_depth(depth_rows or measured))
     section.tables.append(_layer_table(measured))
     return [section]

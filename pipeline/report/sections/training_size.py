@@ -55,7 +55,7 @@ def _chart(curves: list[Curve]) -> Chart:
     chart = charts.lines("training-size", "Accuracy against training images", series, "Training images", ACCURACY)
     axes, sizes = chart.figure.axes[0], sorted({size for curve in curves for size in curve})
     axes.set_xscale("log")
-    axes.set_xticks(sizes, [f"{size:,}" for size in sizes], rotation=45 * (len(sizes) > 5))
+    axes.set_xticks(sizes, [f"{size:,}" for size in sizes], rotation=(45 if len(sizes) > 5 else 0))
     axes.xaxis.set_minor_locator(NullLocator())
     return chart
 

@@ -7,8 +7,7 @@ import capsmodels
 from capsmodels.data.appearance import appearance_of, how_unlike_training
 from capsmodels.data.description import Description
 from tests.support.models import digits
-from tests.support.pictures import COLOUR_FORMS, picture, save, scatter_litter, write_classes
-from tests.support.preparing import file_list, prepared
+from tests.support.pictures import picture, save, scatter_litter, write_classes
 
 NAMES = ["café", "=dog", "猫"]
 
@@ -27,19 +26,6 @@ def expected(model, pixels):
     return [
         (NAMES[label], pytest.approx(score, abs=1e-6)) for label, score in zip(labels, scores.tolist(), strict=True)
     ]
-
-
-@pytest.mark.parametrize("settings", [{}, {"fit": "crop", "channels": 1}, {"fit": "stretch", "image_size": [20, 30]}])
-def test_files_are_prepared_as_in_training(settings, tmp_path):
-    for seed, write in enumerate(COLOUR_FORMS.values()):
-        write(picture(seed, (30 + 9 * seed, 50)), tmp_path / "in" / NAMES[seed % 3] / str(seed))
-    data = prepared(tmp_path / "out", "folder", tmp_path / "in", **settings)
-    model = tiny_model(data.input_shape, data.description.to_json())
-    capsmodels.save_model(model, tmp_path / "model.safetensors")
-    files = [row["file"] for row in file_list(tmp_path / "out") if row["split"] == "train"]
-    predictions = capsmodels.predict(tmp_path / "model.safetensors", files, batch_size=3)
-    assert [prediction.file for prediction in predictions] == files
-    assert [prediction[1:] for prediction in predictions] == expected(model, data.train.images)
 
 
 def test_a_model_trained_on_a_canvas_gets_the_image_in_its_centre(tmp_path):

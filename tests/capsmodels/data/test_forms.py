@@ -15,11 +15,12 @@ import capsmodels
 from capsmodels.data.examples import open_examples
 from capsmodels.data.layout import Axes
 from capsmodels.data.seen_images import were_seen
-from tests.support.held import bar_arrays, quick_fit, same_weights
+from tests.support.bars import bar_splits
+from tests.support.held import quick_fit, same_weights
 from tests.support.pictures import picture, save
 from tests.support.related import signatures_of
 
-GREY = bar_arrays()
+GREY = bar_splits()
 GREY[0][0][:, 0, 0, 0] = 200  # Or all that is bright would be saturated, and say nothing of the scale.
 COLOUR = tuple((np.concatenate([x, 255 - x, x[..., ::-1]], axis=1), y) for x, y in GREY)
 
@@ -160,7 +161,7 @@ def test_an_image_folder_is_sized_split_by_patient_and_matched_by_name(tmp_path,
 
 
 def test_copies_and_groups_are_never_on_both_sides_of_the_split():
-    images, labels = bar_arrays(90)[0]
+    images, labels = bar_splits(90, 21)[0]
     signatures = signatures_of(images)
     copied = np.concatenate([images, images[..., ::-1], images]), np.tile(labels, 3)
     for data, groups in ((copied, np.arange(90)), ((images, labels, np.arange(90) % 30), np.arange(90) % 30)):

@@ -11,9 +11,10 @@ from safetensors.torch import save_file
 import capsmodels
 from capsmodels import UserError
 from capsmodels.common import atomic
-from tests.support.held import TINY_CNN, bar_arrays, interrupt_after, quick_fit, same_weights
+from tests.support.bars import bar_splits
+from tests.support.held import TINY_CNN, interrupt_after, quick_fit, same_weights
 
-TRAIN, VAL = bar_arrays()
+TRAIN, VAL = bar_splits()
 
 
 @pytest.mark.parametrize("recipe", [{}, {"optimiser": "sgd", "augment": {"mixup": 1}}])

@@ -10,9 +10,10 @@ from capsmodels.training.images import Batch
 from capsmodels.training.ranks import Ranks
 from capsmodels.training.recipe import Recipe
 from capsmodels.training.step import TrainingStep
-from pipeline.tasks import TaskSettings
-from pipeline.training.building import build_trainer
-from tests.support.trials import bars
+from tests.support.bars import (
+    assert_a_graph_changes_nothing,
+    bar_trainer,
+)
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 
@@ -22,31 +23,11 @@ def repeatable_convolutions(monkeypatch):
     monkeypatch.setattr(torch.backends.cudnn, "deterministic", True)
 
 
-def trainer_of(name, options, task, recipe):
-    recipe = Recipe(**{"epochs": 2, "batch_size": 8} | recipe)
-    return build_trainer(name, options, recipe, TaskSettings(name=task), 0, bars(), torch.device("cuda"))
-
-
-@pytest.mark.parametrize(
-    ("name", "options", "task", "recipe"),
-    [
-        *((name, {}, "plain", {"precision": p}) for name in capsmodels.list_models() for p in ("float32", "bfloat16")),
-        ("cnn", {"dropout": 0.5}, "coloured", {"optimiser": "muon", "tf32": "all", "precision": "float32"}),
-        ("capsnet", {"tolerance": 0.01}, "overlapping", {"schedule": "exponential"}),
-    ],
-    ids=str,
-)
-def test_a_graphed_trial_and_a_resumed_one_learn_what_an_eager_one_learns(name, options, task, recipe):
-    graphed, eager, resumed = (trainer_of(name, options, task, recipe) for _ in range(3))
-    eager.step.differentiate = eager.step.eager_pass
-    graphed.run_epoch()
-    resumed.restore(graphed.checkpoint())
-    for trainer in (graphed, eager, eager, resumed):
-        trainer.run_epoch()
-    assert graphed.step.differentiate.graph and resumed.step.differentiate.graph
-    for trainer in (graphed, resumed):
-        torch.testing.assert_close(trainer.model.state_dict(), eager.model.state_dict())
-        assert trainer.history == [pytest.approx(row) for row in eager.history]
+@pytest.mark.parametrize("precision", ["float32", "bfloat16"])
+@pytest.mark.parametrize("name", capsmodels.list_models())
+def test_a_graphed_run_and_a_resumed_one_learn_what_an_eager_one_learns(name, precision):
+    recipe = Recipe(epochs=2, batch_size=8, precision=precision)
+    assert_a_graph_changes_nothing(lambda: bar_trainer(name, {}, recipe, device="cuda"))
 
 
 class Quirky(nn.Module):

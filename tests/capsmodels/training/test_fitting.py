@@ -9,50 +9,11 @@ import torch
 
 import capsmodels
 from capsmodels import UserError
-from capsmodels.training.recipe import Recipe
 from capsmodels.training.trainer import Trainer
-from pipeline.data.prepared import load_prepared
-from pipeline.data.preparing import prepare
-from pipeline.data.settings import DataSettings
-from pipeline.sources import load_source
-from pipeline.tasks import TaskSettings
-from pipeline.training.building import build_trainer
-from tests.support.held import TINY_CNN, bar_arrays, interrupt_after, quick_fit, same_weights
-from tests.support.models import TINY_OPTIONS, digits
+from tests.support.bars import bar_splits
+from tests.support.held import TINY_CNN, interrupt_after, quick_fit
 
-TRAIN, VAL = bar_arrays()
-
-
-@pytest.fixture(scope="module")
-def prepared(tmp_path_factory):
-    folder, (images, labels) = tmp_path_factory.mktemp("digits"), digits()
-    np.savez(folder / "digits.npz", images=(255 * images[:150, 0]).round().byte(), labels=labels[:150])
-    settings = DataSettings(name="npz", path=str(folder / "digits.npz"))
-    prepare(load_source(settings), settings, folder / "prepared")
-    return load_prepared(folder / "prepared")
-
-
-@pytest.mark.parametrize(
-    "name, options, recipe",
-    [
-        ("orthcaps_s", {"decoder": True, "prune_threshold": "off", "prune_share": 0.3}, {"augment": {"mixup": 0.4}}),
-        ("capsnet", {}, {"optimiser": "muon", "balanced_sampling": True}),
-        ("cnn", {}, {"training_images": 20}),
-        ("cnn", {"dropout": 0.2}, {"class_weights": "balanced", "augment": {"rotate": 10, "colour": 0.2}}),
-        ("orthcaps_s", {"preset": "fashion-mnist"}, {"init_from": "fashion-mnist"}),
-    ],
-)
-def test_it_ends_with_the_weights_of_a_trial(prepared, name, options, recipe):
-    options = options if "preset" in options else TINY_OPTIONS[name] | options
-    recipe = recipe | {"epochs": 2, "batch_size": 32}
-    trial = build_trainer(name, options, Recipe(**recipe), TaskSettings(), 7, prepared, torch.device("cpu"))
-    while not trial.finished:
-        trial.run_epoch()
-    train, val = ((split.images, split.labels) for split in (prepared.train, prepared.val))
-    result = capsmodels.fit(name, train, val, seed=7, device="cpu", options=options, **recipe)
-    assert same_weights(result.model, capsmodels.model_from_bytes(trial.best_model()))
-    assert result.history == trial.history
-    assert not same_weights(result.model, capsmodels.fit(name, train, val, seed=8, options=options, **recipe).model)
+TRAIN, VAL = bar_splits()
 
 
 def test_it_keeps_the_best_epoch_and_stops_when_its_patience_ends():
@@ -110,7 +71,7 @@ def with_value(array, index, value, dtype=None):
     return changed
 
 
-MANY = bar_arrays(600)[0]
+MANY = bar_splits(600, 21)[0]
 BAD_CALLS = {
     "label of image 5 is 3, which is out of range": {"val": (VAL[0], with_value(VAL[1], 5, 3))},
     "labels run from -1 to 2": {"train": (TRAIN[0], with_value(TRAIN[1], 5, -1))},

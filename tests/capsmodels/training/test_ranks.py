@@ -5,9 +5,11 @@ import pytest
 import torch
 
 from capsmodels.training.recipe import Recipe
-from pipeline.tasks import TaskSettings
-from pipeline.training.building import build_trainer
-from tests.support.trials import TINY_OPTIONS, bars
+from tests.support.bars import (
+    bar_splits,
+    bar_trainer,
+)
+from tests.support.models import TINY_OPTIONS
 
 
 def train(rank=None, meeting_place=None):
@@ -15,9 +17,7 @@ def train(rank=None, meeting_place=None):
         torch.distributed.init_process_group("gloo", meeting_place, rank=rank, world_size=2)
     # An odd batch and an odd validation split. capsnet has no batch norm, whose statistics would be per rank.
     recipe = Recipe(epochs=2, batch_size=7, precision="float32")
-    trainer = build_trainer(
-        "capsnet", TINY_OPTIONS["capsnet"], recipe, TaskSettings(), 0, bars(21, 11), torch.device("cpu")
-    )
+    trainer = bar_trainer("capsnet", TINY_OPTIONS["capsnet"], recipe, splits=bar_splits(21, 11))
     return [trainer.run_epoch() for _ in range(2)], trainer.best_model()
 
 

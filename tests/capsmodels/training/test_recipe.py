@@ -15,7 +15,8 @@ from capsmodels.training.images import Batch
 from capsmodels.training.optimisation import build_optimiser, build_schedule
 from capsmodels.training.recipe import Augment, Recipe
 from capsmodels.training.recipe_checks import class_weights
-from tests.support.held import bar_arrays, quick_fit
+from tests.support.bars import bar_splits
+from tests.support.held import quick_fit
 from tests.support.models import digits
 
 LABELS = torch.tensor([0, 0, 0, 0, 1, 1, 2, 0])
@@ -123,4 +124,4 @@ def test_batch_norm_starts_at_its_first_batch_and_is_torchs_from_then_on(each_pa
 def test_a_frozen_backbone_keeps_its_statistics():
     model = capsmodels.create_model("cnn", num_classes=3, **RESNET | {"freeze_backbone": True})
     before = copy.deepcopy(model.body[0].state_dict())
-    torch.testing.assert_close(quick_fit(*bar_arrays(), model).model.body[0].state_dict(), before, rtol=0, atol=0)
+    torch.testing.assert_close(quick_fit(*bar_splits(), model).model.body[0].state_dict(), before, rtol=0, atol=0)

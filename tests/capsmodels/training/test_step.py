@@ -3,22 +3,22 @@ import torch
 
 import capsmodels
 from capsmodels.training.batches import augment
+from capsmodels.training.images import LabelledImages
 from capsmodels.training.ranks import Ranks
 from capsmodels.training.recipe import Augment, Recipe
 from capsmodels.training.step import TrainingStep, resolve_precision
-from pipeline.tasks import TaskSettings, build_task
-from pipeline.training.building import build_model
-from tests.support.trials import TINY_OPTIONS, bars
+from tests.support.bars import (
+    bar_splits,
+)
+from tests.support.models import TINY_OPTIONS
 
 EVERY_AUGMENTATION = Augment(shift=2, flip=True, rotate=10, scale=0.1, erase=0.5, crop=24)
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 
 
-def stepper(name, options, device, task_name="plain", precision="float32"):
-    data = bars()
-    task = build_task(TaskSettings(name=task_name), data)
-    source = task.bind(torch.tensor(data.train.images).to(device), torch.tensor(data.train.labels).to(device))
-    model = build_model(name, options, task, data).to(device)
+def stepper(name, options, device, precision="float32"):
+    source = LabelledImages(*(torch.tensor(part).to(device) for part in bar_splits()[0]))
+    model = capsmodels.create_model(name, num_classes=3, input_mean=[0.3], input_std=[0.3], **options).to(device)
     step = TrainingStep(model, Recipe(), 10, precision, Ranks())
     generator = torch.Generator("cpu" if device == "meta" else device).manual_seed(0)
     indices = torch.arange(16, device=device)
@@ -29,12 +29,6 @@ def stepper(name, options, device, task_name="plain", precision="float32"):
 def test_a_whole_step_of_every_model_runs_on_the_meta_device(name):
     """Meta tensors have no values, so any `.item()` or stray CPU tensor raises."""
     _, step = stepper(name, {}, "meta")
-    assert step().is_meta
-
-
-@pytest.mark.parametrize("task", ["placed", "overlapping", "coloured"])
-def test_every_task_runs_on_the_meta_device(task):
-    _, step = stepper("capsnet", {}, "meta", task)
     assert step().is_meta
 
 

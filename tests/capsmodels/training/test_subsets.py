@@ -6,11 +6,7 @@ import torch
 
 from capsmodels import UserError
 from capsmodels.training.batches import epoch_batches
-from capsmodels.training.recipe import Recipe
 from capsmodels.training.subsets import training_subset
-from pipeline.tasks import TaskSettings
-from pipeline.training.building import build_trainer
-from tests.support.trials import bars
 
 LABELS = np.random.default_rng(0).permutation(np.repeat([0, 1, 2], [600, 390, 10]))
 
@@ -32,17 +28,3 @@ def test_a_size_that_cannot_be_had_is_refused(size, message):
 def test_an_epoch_repeats_a_subset_evenly():
     batches = epoch_batches(torch.zeros(10), 16, False, torch.Generator().manual_seed(0), images=80)
     assert batches.shape == (5, 16) and batches.flatten().bincount().tolist() == [8] * 10
-
-
-@pytest.mark.parametrize("task", ["plain", "overlapping"])
-def test_no_other_image_is_learned_from_and_the_steps_are_as_many(task):
-    def trained(data, size):
-        recipe = Recipe(epochs=1, batch_size=16, training_images=size)
-        trainer = build_trainer("cnn", {"channels": [4]}, recipe, TaskSettings(name=task), 5, data, torch.device("cpu"))
-        return trainer.run_epoch(), trainer.spent["images"]
-
-    spoiled = bars()
-    spoiled.train.images[np.setdiff1d(np.arange(48), training_subset(spoiled.train.labels, 6, 5))] = 0
-    assert trained(bars(), 6) == trained(spoiled, 6)
-    assert trained(bars(), 6)[1] == 48
-    assert trained(bars(), 48) == trained(bars(), None) != trained(spoiled, None)

@@ -1,4 +1,3 @@
-import dataclasses
 import subprocess
 import sys
 
@@ -11,23 +10,20 @@ import capsmodels
 from capsmodels.errors import UserError
 from capsmodels.training.recipe import Recipe
 from capsmodels.training.trainer import best_row
-from pipeline.tasks import TaskSettings
-from pipeline.training.building import build_trainer
-from tests.support.trials import TINY_OPTIONS, bars
+from tests.support.bars import (
+    assert_resuming_changes_nothing,
+    bar_splits,
+    bar_trainer,
+    finish,
+)
+from tests.support.models import TINY_OPTIONS
 
-CPU = torch.device("cpu")
+TRAIN, VAL = bar_splits()
 
 
-def trainer_of(name="orthcaps_s", seed=0, task="plain", data=None, options=None, **recipe):
+def trainer_of(name="orthcaps_s", seed=0, splits=None, options=None, **recipe):
     recipe = Recipe(**{"epochs": 3, "batch_size": 16, "precision": "float32"} | recipe)
-    options = TINY_OPTIONS[name] | (options or {})
-    return build_trainer(name, options, recipe, TaskSettings(name=task), seed, data or bars(), CPU)
-
-
-def finish(trainer):
-    while not trainer.finished:
-        trainer.run_epoch()
-    return trainer.history, trainer.best_model()
+    return bar_trainer(name, TINY_OPTIONS[name] | (options or {}), recipe, seed, splits)
 
 
 @pytest.mark.parametrize(
@@ -35,21 +31,12 @@ def finish(trainer):
     [
         *({"name": name} for name in TINY_OPTIONS),
         {"name": "cnn", "options": {"dropout": 0.5}, "schedule": "exponential", "balanced_sampling": True},
-        {"name": "capsnet", "task": "overlapping"},
         {"name": "cnn", "options": {"channels": [16, 16]}, "optimiser": "muon"},
     ],
     ids=str,
 )
 def test_resuming_after_every_epoch_is_bit_identical(settings):
-    expected, checkpoint = finish(trainer_of(**settings)), None
-    for _ in range(3):
-        trainer = trainer_of(**settings)
-        if checkpoint:
-            trainer.restore(checkpoint)
-        torch.rand(7)
-        trainer.run_epoch()
-        checkpoint = trainer.checkpoint()
-    assert (trainer.history, trainer.best_model()) == expected
+    assert_resuming_changes_nothing(lambda: trainer_of(**settings))
 
 
 def test_seeds_differ():
@@ -58,26 +45,26 @@ def test_seeds_differ():
 
 def test_the_saved_model_is_the_best_epochs_even_after_a_resume():
     # With wrong validation labels, more training does not mean a better score.
-    data = bars()
-    data = dataclasses.replace(data, val=dataclasses.replace(data.val, labels=(data.val.labels + 1) % 3))
-    first, resumed = (trainer_of("cnn", data=data, epochs=12, learning_rate=0.02) for _ in range(2))
+    images, labels = VAL[0], (VAL[1] + 1) % 3
+    first, resumed = (
+        trainer_of("cnn", splits=[TRAIN, (images, labels)], epochs=12, learning_rate=0.02) for _ in range(2)
+    )
     for _ in range(11):
         first.run_epoch()
     resumed.restore(first.checkpoint())
     history, saved = finish(resumed)
     best, model = best_row(history), capsmodels.model_from_bytes(saved)
-    loss, scores = model.loss(torch.tensor(data.val.images) / 255, torch.tensor(data.val.labels))
+    loss, scores = model.loss(torch.tensor(images) / 255, torch.tensor(labels))
 
     assert best["epoch"] < 11
     assert loss.item() == pytest.approx(best["val_loss"], rel=1e-4)
-    assert (scores.argmax(1).numpy() == data.val.labels).mean() == best["val_accuracy"]
+    assert (scores.argmax(1).numpy() == labels).mean() == best["val_accuracy"]
     assert model.metadata["score"] == {"val_accuracy": best["val_accuracy"], "epoch": best["epoch"]}
 
 
 def test_the_saved_model_knows_how_its_training_images_look():
-    data = bars()
-    model = capsmodels.model_from_bytes(finish(trainer_of("cnn", data=data, epochs=1))[1])
-    (low, high), brightness = model.metadata["appearance"]["brightness"], data.train.images.mean((1, 2, 3)) / 255
+    model = capsmodels.model_from_bytes(finish(trainer_of("cnn", epochs=1))[1])
+    (low, high), brightness = model.metadata["appearance"]["brightness"], TRAIN[0].mean((1, 2, 3)) / 255
     assert low <= brightness.min() and brightness.max() <= high and high - low < 2 * np.ptp(brightness)
 
 
@@ -112,15 +99,14 @@ assert (denormal * 1).item() == 0 and torch.get_num_threads() == 3
 
 @pytest.mark.parametrize("choice", ["balanced_accuracy", "auc"])
 def test_the_epoch_can_be_chosen_by_another_figure(choice):
-    data = bars()
-    data = dataclasses.replace(data, val=data.val.take(np.argsort(data.val.labels)[5:]))
-    trainer = trainer_of("cnn", data=data, choose_by=choice, learning_rate=1e-4)
+    images, labels = (part[np.argsort(VAL[1])[5:]] for part in VAL)
+    trainer = trainer_of("cnn", splits=[TRAIN, (images, labels)], choose_by=choice, learning_rate=1e-4)
     history, saved = finish(trainer)
     with torch.no_grad():
-        scores = capsmodels.model_from_bytes(saved)(torch.from_numpy(data.val.images) / 255).double().numpy()
+        scores = capsmodels.model_from_bytes(saved)(torch.from_numpy(images) / 255).double().numpy()
     expected = {
-        "balanced_accuracy": balanced_accuracy_score(data.val.labels, scores.argmax(1)),
-        "auc": roc_auc_score(np.eye(scores.shape[1])[data.val.labels], scores),
+        "balanced_accuracy": balanced_accuracy_score(labels, scores.argmax(1)),
+        "auc": roc_auc_score(np.eye(scores.shape[1])[labels], scores),
     }
     assert max(row[f"val_{choice}"] for row in history) == pytest.approx(expected[choice])
     rows = [
@@ -133,12 +119,4 @@ def test_the_epoch_can_be_chosen_by_another_figure(choice):
 def test_the_saved_model_refuses_pixels_up_to_255():
     model = capsmodels.model_from_bytes(finish(trainer_of("cnn", epochs=1))[1])
     with pytest.raises(UserError, match=r"trained on values from 0 to 1, .* Use images / 255"):
-        model(torch.tensor(bars().test.images).float())
-
-
-@pytest.mark.parametrize("name", ["capsnet", "matrix_capsnet", "cnn"])
-def test_overlapping_pairs_of_two_classes_train(name):
-    data = bars()
-    train, val = (dataclasses.replace(each, labels=each.labels % 2) for each in (data.train, data.val))
-    data = dataclasses.replace(data, class_names=["a", "b"], train=train, val=val)
-    assert trainer_of(name, task="overlapping", data=data).run_epoch()["val_accuracy"] == 1
+        model(torch.tensor(VAL[0]).float())

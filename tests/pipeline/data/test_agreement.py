@@ -14,7 +14,8 @@ import capsmodels
 from capsmodels.data.description import description_of
 from capsmodels.errors import UserError
 from tests.support.held import quick_fit, reloaded, same_weights, scores_of
-from tests.support.preparing import prepared
+from tests.support.pictures import COLOUR_FORMS, picture
+from tests.support.preparing import file_list, prepared
 from tests.support.trials import trainer_on
 
 SHAPES = {
@@ -110,3 +111,20 @@ def test_every_interface_reads_an_input_as_training_did(drawn):
             order = [[int(name.partition("[")[2][:-1]) for name in own.details.files] for own in (data.train, data.val)]
             train, val = ((x[rows], y[rows]) for (x, y), rows in zip((train, val), order, strict=True))
             assert same_weights(quick_fit(train, val, layout=layout).model, trial)
+
+
+@pytest.mark.parametrize(
+    "data_settings", [{}, {"fit": "crop", "channels": 1}, {"fit": "stretch", "image_size": [20, 30]}]
+)
+def test_predict_prepares_files_as_the_pipeline_did(data_settings, tmp_path):
+    for seed, write in enumerate(COLOUR_FORMS.values()):
+        write(picture(seed, (30 + 9 * seed, 50)), tmp_path / "in" / "abc"[seed % 3] / str(seed))
+    data = prepared(tmp_path / "out", "folder", tmp_path / "in", **data_settings)
+    model = capsmodels.create_model("cnn", data.input_shape, class_names=list("abc"), channels=[8, 8]).eval()
+    model.metadata["preparation"] = data.description.to_json()
+    capsmodels.save_model(model, tmp_path / "model.safetensors")
+    files = [row["file"] for row in file_list(tmp_path / "out") if row["split"] == "train"]
+    predictions = capsmodels.predict(tmp_path / "model.safetensors", files, batch_size=3)
+    scores, labels = model(torch.tensor(np.array(data.train.images)) / 255).max(dim=1)
+    expected = zip(files, ("abc"[label] for label in labels), scores.tolist(), strict=True)
+    assert list(map(tuple, predictions)) == [(*named, pytest.approx(score, abs=1e-6)) for *named, score in expected]

@@ -7,8 +7,6 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from capsmodels.data.images.thumbnails import describe
-from capsmodels.data.splitting.copies import number_copies
 from capsmodels.errors import UserError
 from pipeline.data.preparing import prepare
 from pipeline.data.settings import DataSettings
@@ -42,15 +40,6 @@ def test_copies_stay_together(kind, design, tmp_path):
     data = prepared(tmp_path / "out", "folder", tmp_path / "in", columns={"group": "none"}, **design)
     assert in_two_splits(data, original_of) == set() and "80 images are copies" in data.warnings[0]
     assert len(data.test) == (80 if design else 16) == 2 * len(set(data.test.details.groups))
-
-
-def test_a_picture_with_many_copies_is_one_set():
-    """Two crowds, each too large for a search of the nearest few to reach the other."""
-    pictures = np.stack([scene(0) + 2 * (number % 2) for number in range(60)] + [scene(1)])
-    pictures[np.arange(60), np.arange(60) // 2, 5] += 4
-    thumbnails, signatures = describe(pictures)
-    numbers = number_copies(signatures, thumbnails, np.full(61, 32))
-    assert len(set(signatures)) == 61 and numbers.tolist() == [0] * 60 + [60]
 
 
 def test_one_copy_moves_few_other_images(tmp_path):

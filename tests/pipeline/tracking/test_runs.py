@@ -18,7 +18,7 @@ from pipeline.store.folders import Locks, State, TrialStore
 from pipeline.tracking.database import open_database
 from pipeline.tracking.runs import REQUIREMENTS, Runs
 from pipeline.tracking.tracker import Tracker, log_evaluation
-from pipeline.tracking.views import EXPERIMENTS, learning_curves
+from pipeline.tracking.views import EXPERIMENTS, route_to_curves
 from tests.support.plugins import documented
 from tests.support.trials import PROVENANCE, TINY_OPTIONS, a_trial, stored
 
@@ -81,13 +81,13 @@ def test_the_ui_opens_on_the_trials_of_the_study(store, study, seeds):
     for seed, name in enumerate(["first", "second"]):
         stored(store, a_trial(seed), 3).write_note("study", {"name": name})
         runs.sync(a_trial(seed).key)
-    route = urlsplit(learning_curves(open_database(), "capsmodels", study))
+    route = urlsplit(route_to_curves(open_database(), "capsmodels", study))
     [key] = parse_qs(route.query)["viewStateShareKey"]
     view = json.loads(runs.client.get_experiment(runs.experiment_id).tags[f"mlflow.sharedViewState.{key}"])
     shown = runs.client.search_runs([runs.experiment_id], view["searchFilter"], order_by=[view["orderByKey"]])
     assert route.path == f"experiments/{runs.experiment_id}/runs"
     assert [run.info.run_name for run in shown] == [f"cnn seed={seed}" for seed in seeds]
-    assert learning_curves(open_database(), "not yet made", study) == EXPERIMENTS
+    assert route_to_curves(open_database(), "not yet made", study) == EXPERIMENTS
 
 
 def test_train_claims_a_trial_that_an_ablation_ran_first(store):

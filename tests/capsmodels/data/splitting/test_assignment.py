@@ -3,8 +3,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from capsmodels.data.splitting.assignment import TEST, TRAIN, VAL, assign_splits, take_stratified
-from tests.support.pictures import write_classes
-from tests.support.preparing import file_list, prepared
 
 seeded = settings(derandomize=True, deadline=None, max_examples=50, database=None)
 class_sizes = st.lists(st.integers(3, 60), min_size=2, max_size=5)
@@ -51,15 +49,3 @@ def test_a_limit_is_stratified_nested_and_keeps_every_class():
     two, half = (take_stratified(order, labels, limit) for limit in (2, 50))
     assert (np.bincount(labels[two]).tolist(), np.bincount(labels[half]).tolist()) == ([1, 1, 1], [40, 9, 1])
     assert set(two) < set(half)
-
-
-def test_the_seed_decides_and_one_more_image_moves_few(tmp_path):
-    def splits(**more):
-        prepared(tmp_path / "out", "folder", tmp_path / "in", **more)
-        return {(row["file"], row["split"]) for row in file_list(tmp_path / "out")}
-
-    write_classes(tmp_path / "in", {"a": 30, "b": 30})
-    first = splits()
-    assert splits() == first and len(first - splits(seed=1)) > 15
-    write_classes(tmp_path / "in/a", {"new": 1}, first_seed=99)
-    assert len(first - splits()) <= 2
