@@ -3,8 +3,8 @@
 # Condition: every variant's mean test accuracy is 82% or more. It has eight epochs to that study's six.
 # θ=0.7 trained first, and removed almost nothing on validation, which left a random control nothing to match. So θ=0.5
 # was added before any test score was seen. It is the highest tenth that removed over 5% of those models' maps.
-# Random pruning removes the 3% that θ=0.5 removed on validation, as a mean over the epochs. That is no map of the eight
-# at test time, where θ=0.5 removes about 1%.
+# Random pruning removes the 3% that θ=0.5 removed on validation, as a mean over the epochs. At test time this removes
+# none of the eight maps, where θ=0.5 removes about 1%.
 data:
   name: cifar10
   path: data

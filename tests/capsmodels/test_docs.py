@@ -71,3 +71,18 @@ def test_every_option_is_documented():
 def test_the_modules_that_the_docs_name_are_there_straight_after_the_import():
     code = "import capsmodels; capsmodels.metrics.auc, capsmodels.kernels.compiler_works"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+def anchors_of(page):
+    text = re.sub(r"(?s)```.*?```", "", page.read_text(encoding="utf-8"))
+    return {re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in re.findall(r"(?m)^#+ (.*)", text)}
+
+
+def test_every_link_between_the_pages_leads_somewhere():
+    broken = []
+    for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]:
+        for path, anchor in re.findall(r"\]\((?!http)([^)#\s]*)#?([^)\s]*)\)", page.read_text(encoding="utf-8")):
+            target = page.parent / path if path else page
+            if not target.exists() or (anchor and anchor not in anchors_of(target)):
+                broken.append(f"{page.name}: {path}#{anchor}")
+    assert broken == []

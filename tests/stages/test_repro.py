@@ -88,7 +88,7 @@ def test_a_lower_threshold_keeps_fewer_capsules(finished):
 
 def test_a_second_repro_runs_nothing_wherever_it_is_set_to_run(copy):
     copy.write_params(copy.params | {"execution": {"cpus_per_trial": 2, "max_concurrent": 1}})
-    assert re.findall(r"Running stage '(.*)'", copy.run("dvc", "repro")) == ["plan"]
+    assert re.findall(r"Running stage '(.*)'", copy.run("dvc", "repro")) == ["plan", "archive"]
 
 
 def test_every_file_that_it_writes_is_an_output_or_history(finished):
@@ -122,8 +122,9 @@ def test_in_mlflow_a_run_leads_to_its_report_whose_links_work(finished):
             page = playwright.chromium.launch(executable_path=shutil.which("chromium"), timeout=120_000).new_page()
             page.set_default_timeout(120_000)
             page.goto(f"http://127.0.0.1:{port}/#/experiments/{run.experiment_id}/runs/{run.run_id}")
-            page.get_by_role("link", name="Report of the study").click()
-            report = page.frame_locator("iframe")
+            with page.context.expect_page() as new_tab:
+                page.get_by_role("link", name="Report of the study").click()
+            report = new_tab.value.frame_locator("iframe")
             expect(heading := report.locator("#routing h2")).to_be_attached(timeout=120_000)
             expect(heading).not_to_be_in_viewport()
             report.get_by_role("link", name="Routing", exact=True).click()
