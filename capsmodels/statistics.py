@@ -122,7 +122,9 @@ class Noise:
             images=images,
             image_freedom=self.image_freedom * image_factor,
             least=self.least / image_factor**2,
-            seeds=self.seeds.with_luck(seeds_luck, seeds / new_seeds)._replace(freedom=(new_seeds - 1) * (seeds > 1)),
+            seeds=self.seeds.with_luck(seeds_luck, seeds / new_seeds)._replace(
+                freedom=new_seeds - 1 if seeds > 1 else 0
+            ),
             folds=self.folds.with_luck(images),
         )
 

@@ -130,7 +130,7 @@ def unwrapped(model: nn.Module) -> Model:
     if compiled := getattr(model, "_orig_mod", None):
         return unwrapped(compiled)
     if not isinstance(model, Model):
-        raise UserError(f"Expected a model from untrained_model, but got {type(model).__name__}. Unwrap it first.")
+        raise UserError(f"Expected a model from create_model, but got {type(model).__name__}. Unwrap it first.")
     return model
 
 

@@ -139,4 +139,6 @@ class Progress:
     def end(self, job: Job, outcome: str) -> None:
         self.ended, whole = self.ended + 1, self.bars.tasks[0]
         left = f", about {timedelta(seconds=whole.time_remaining)} left" if whole.time_remaining else ""
-        self.drop(job, f"{outcome} ({self.ended} of {whole.total} jobs ended{left * (self.ended != whole.total)})")
+        self.drop(
+            job, f"{outcome} ({self.ended} of {whole.total} jobs ended{'' if self.ended == whole.total else left})"
+        )

@@ -40,6 +40,11 @@ def run_evaluation(study: Study) -> None:
     data = checked_data(list(parts.values()))
     with open_driver("evaluate", [], data, {}, study.execution, study.name) as driver:
         found = evaluate(list(parts.values()), data, paths.TRAINED, paths.ABLATIONS, partial(_answers, study, driver))
+    for evaluation in found:
+        for warning in evaluation.data["warnings"][
+            len(data[evaluation.dataset].warnings) :
+        ]:  # `prepare` gave the rest.
+            print(warning)
     metrics = {key: own for evaluation in found for key, own in tracked_metrics(evaluation).items()}
     run_ids = log_evaluation(driver.store, study.execution.experiment, metrics, study.name)
     for trial in (trial for evaluation in found for trial in evaluation.trials):
@@ -129,7 +134,6 @@ def _disturbed_timings(plan: MeasurementPlan) -> list[str]:
         f"Timings of {len(reasons)} trial(s) were disturbed, and are left out of the means. For {name}, {reason}. To "
         "try those again when the machine is quieter, run `dvc repro --force --downstream evaluate`."
     )
-    print(warning)
     return [warning]
 
 

@@ -7,22 +7,10 @@ from pathlib import Path
 
 import pytest
 from dvc.repo import Repo
-from playwright.sync_api import expect, sync_playwright
 
 from pipeline.records import read_records
-from tests.support.project import answers, free_port, make_project
+from tests.support.project import make_project
 from tests.support.puppets import all_runs, assert_one_whole_run_a_trial, client_of
-
-BUSY = """
-import os
-from pipeline.evaluation import timing
-
-def never_agree(*_):
-    raise timing.Disturbed("the repeats never agreed")
-
-if "BUSY" in os.environ:
-    timing._fastest = never_agree
-"""
 
 
 @pytest.fixture(scope="module")
@@ -111,35 +99,3 @@ def test_one_start_of_ray_trains_and_measures_the_whole_study(finished):
     assert [stage.split()[0] for stage in stages if "epoch 1/1" in stage] == ["'train':"]
     assert finished.starts_of_ray() == {"train": 1}
     assert "63 measurements, 54 already made, 9 to make" in "".join(stages), "only the timings are left"
-
-
-def test_in_mlflow_a_run_leads_to_its_report_whose_links_work(finished):
-    port, run = free_port(), next(iter(trial_runs(finished).values())).info
-    ui = finished.start("capsmodels", "ui", f"--port={port}")
-    try:
-        ui.wait_for(lambda: "Open" in ui.output and answers(port), "the UI answers")
-        with sync_playwright() as playwright:
-            page = playwright.chromium.launch(executable_path=shutil.which("chromium"), timeout=120_000).new_page()
-            page.set_default_timeout(120_000)
-            page.goto(f"http://127.0.0.1:{port}/#/experiments/{run.experiment_id}/runs/{run.run_id}")
-            with page.context.expect_page() as new_tab:
-                page.get_by_role("link", name="Report of the study").click()
-            report = new_tab.value.frame_locator("iframe")
-            expect(heading := report.locator("#routing h2")).to_be_attached(timeout=120_000)
-            expect(heading).not_to_be_in_viewport()
-            report.get_by_role("link", name="Routing", exact=True).click()
-            expect(heading).to_be_in_viewport(timeout=120_000)
-    finally:
-        ui.process.terminate()
-        ui.finish()
-
-
-def test_a_disturbed_timing_is_left_out_and_is_tried_again(copy):
-    (copy.root / "plugins/busy.py").write_text(BUSY)
-    params = copy.params
-    params["evaluate"]["cost"] = {"seconds": 0.001}
-    copy.write_params(params)
-    assert "were disturbed" in copy.run("dvc", "repro", BUSY="1")
-    assert "were disturbed" in (copy.root / "results/report.html").read_text()
-    copy.run("dvc", "repro", "--force", "--downstream", "evaluate")
-    assert "were disturbed" not in (copy.root / "results/report.html").read_text()

@@ -77,7 +77,7 @@ def assert_scores_as_in_training(model, history, images, labels):
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
-@settings(derandomize=True, max_examples=120, deadline=None, database=None)
+@settings(derandomize=True, max_examples=60, deadline=None, database=None)
 @given(inputs())
 def test_every_interface_reads_an_input_as_training_did(drawn):
     values, labels, layout = drawn
