@@ -106,7 +106,7 @@ def test_from_the_wheel_to_predictions_and_a_colleagues_report(wheel, tmp_path):
     own = smoke.replace("name: mnist-5k", "name: folder").replace("path: data", f"path: {photos}")
     (project / "params.yaml").write_text(own)
     environment.dvc(project, "repro")
-    assert re.findall(r"Running stage '(.*)'", environment.dvc(project, "repro")) == ["plan"]
+    assert re.findall(r"Running stage '(.*)'", environment.dvc(project, "repro")) == ["plan", "archive"]
     [installed] = environment.folder.glob("lib/*/site-packages/capsmodels/template/pipeline/report/__init__.py")
     installed.write_text('"""As after `pip install -U`."""\n')
     upgraded = environment.dvc(project, "repro")

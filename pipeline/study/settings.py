@@ -81,8 +81,8 @@ class Study(StrictSettings):
         description="The study's name, on its report and its MLflow runs, and of its folder in `results/studies/`. "
         "By default that of the data set, or of its folder or file, or the labels of `datasets`.",
     )
-    data: DataSettings = Field(DataSettings(), description="The images, and how they are split.")
-    task: TaskSettings = Field(TaskSettings(), description="How stored images become model inputs.")
+    data: DataSettings = Field(default_factory=DataSettings, description="The images, and how they are split.")
+    task: TaskSettings = Field(default_factory=TaskSettings, description="How stored images become model inputs.")
     datasets: Datasets = Field(
         {},
         description="Several data sets, by label. Every variant and ablation runs on each, and not on `data` alone.",

@@ -55,7 +55,9 @@ def test_settle_decides_after_a_kill_and_a_fresh_clone_gives_the_same_table(proj
     project.close()
     output = project.run("capsmodels", "settle")
     assert "is unfinished" in output and "is lower with 5 seeds" in output
-    assert project.params["settled"] == [{"comparison": "rate", "setting": "rate/slow", "seeds": 5}]
+    assert project.params["settled"] == [
+        {"comparison": "rate", "setting": "rate/slow", "seeds": 5, "looks": [2, 5, 10]}
+    ]
     assert len(list(project.store)) == 12 and rows(project, "comparisons.csv", section="ablation-rate") == unplanned
 
     project.commit()

@@ -106,6 +106,9 @@ def test_a_project_of_the_first_goes_on_in_a_new_one(project, has_store):
         (old / name).rename(project.root / name)
     for own in ("evaluation/questions/noise.py", "datasets/few_digits.py"):
         shutil.move(old / "pipeline" / own, project.root / "plugins")
+    source = project.root / "plugins/few_digits.py"
+    assert "few_digits.py, line 7" in project.run("capsmodels", "trials", "list", succeeds=False)
+    source.write_text(source.read_text().replace("pipeline.datasets", "pipeline.sources"))  # As the changelog says.
     if not has_store:
         shutil.rmtree(project.store.root)
     keep_and_repro(project, 4 if has_store else 3)

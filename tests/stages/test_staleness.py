@@ -22,7 +22,7 @@ from tests.support.puppets import all_runs, client_of
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("staleness")]
 
 SEED, RUNS = int(os.environ.get("STALENESS_SEED", 0)), int(os.environ.get("STALENESS_RUNS", 3))
-UNASKED = ("adversarial", "affine", "cost", "equivariance", "reconstruction", "redundancy", "routing")
+UNASKED = ("adversarial", "affine", "corruption", "cost", "equivariance", "reconstruction", "redundancy", "routing")
 TASK = documented()["dimmed"].replace(
     'self.settings.options["darkest"]', "Settings.darkest * read(self.settings.options)"
 )

@@ -2,7 +2,7 @@
 
 Version 0.1 (commit 041e877) has two seeds of a tiny `orthcaps_s`, a pruning ablation, an interrupted sweep, and a
 question and a data source of the user's own: `pipeline/evaluation/questions/noise.py` and
-`pipeline/sources/few_digits.py`. Version 0.2 (commit 67557ff) has a folder of digits and the plugins of its docs.
+`pipeline/datasets/few_digits.py`. Version 0.2 (commit 67557ff) has a folder of digits and the plugins of its docs.
 """
 
 import tarfile
