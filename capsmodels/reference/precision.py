@@ -31,11 +31,11 @@ def length(x: Tensor, dim: int = -1) -> Tensor:
 
 
 def largest_relative_error(found: Sequence[Tensor], exact: Sequence[Tensor], floor: float) -> float:
-    """Each tensor's error as a share of its norm, and infinite for NaN.
+    """Each tensor's error as a share of its norm, and infinite for NaN or if all are zero, which shows nothing.
 
     One that should be zero, such as a bias's gradient before a batch norm, is nothing but rounding. So `floor` times
     the largest norm is added to each.
     """
     pairs = [(ours.to(right.device).double(), right.double()) for ours, right in zip(found, exact, strict=True)]
     errors, sizes = torch.stack([torch.stack([(ours - right).norm(), right.norm()]) for ours, right in pairs]).unbind(1)
-    return (errors / (sizes + floor * sizes.max()).clamp_min(1e-300)).max().nan_to_num(math.inf, math.inf).item()
+    return (errors / (sizes + floor * sizes.max())).max().nan_to_num(math.inf, math.inf).item()

@@ -140,7 +140,7 @@ def _agree(ours: list, theirs: list) -> bool:
     if [each is None for each in ours] != [each is None for each in theirs]:
         return False
     found, exact = ([each for each in side if each is not None] for side in (ours, theirs))
-    return not found or largest_relative_error(found, exact, TOLERANCE) <= TOLERANCE
+    return all(map(torch.equal, found, exact)) or largest_relative_error(found, exact, TOLERANCE) <= TOLERANCE
 
 
 @contextmanager
