@@ -9,7 +9,7 @@ routings    orthcaps_s with each routing, and matrix_capsnet against its referen
 growth      time and memory at ten times the batch
 bfloat16    steps in bfloat16 against float32
 launches    the launches and megabytes of each model's step on a GPU, counted without one (needs Triton)
-gpu         on a GPU, in under 8 minutes: every model and kernel against float64, `fit`, and each model's step
+gpu         on a GPU, in under 6 minutes: models and kernels against float64, steps, and whether a seed repeats
 """
 
 import argparse

@@ -27,7 +27,7 @@ def train(prepared: Path, model: str, epochs: int, seed: int) -> tuple[float, fl
     started = time.time()
     while not trainer.finished:
         trainer.run_epoch()
-    return started, time.time(), dict(trainer.spent)
+    return started, time.time(), dict(trainer.costs.spent)
 
 
 def main(prepared: str, model: str, trials: str, epochs: str, width: str) -> None:

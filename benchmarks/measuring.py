@@ -40,11 +40,11 @@ class Row:
 
 
 def seconds(work: Work, repeats: int = 1) -> float:
-    _finish_queued_work()
+    finish_queued_work()
     start = time.perf_counter()
     for _ in range(repeats):
         work()
-    _finish_queued_work()
+    finish_queued_work()
     return (time.perf_counter() - start) / repeats
 
 
@@ -67,6 +67,6 @@ def forward_and_backward(function: Callable[..., torch.Tensor], *inputs: torch.T
     return lambda: torch.autograd.grad(function(*leaves), leaves, grad)
 
 
-def _finish_queued_work() -> None:
+def finish_queued_work() -> None:
     if DEVICE.type == "cuda":
         torch.cuda.synchronize()

@@ -47,7 +47,7 @@ def _climb(name: str, seed: int, data: PreparedData) -> float:
         )
         while not trainer.finished:
             trainer.run_epoch()
-        accuracy, spent = trainer.history[-1]["val_accuracy"], trainer.spent["training_seconds"]
+        accuracy, spent = trainer.history[-1]["val_accuracy"], trainer.costs.spent["training_seconds"]
         print(f"{name}, seed {seed}, {epochs * share:g} passes: {accuracy:.2%} in {spent:.0f} s", file=sys.stderr)
         if accuracy >= TARGET:
             return spent

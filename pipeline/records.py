@@ -11,7 +11,7 @@ from typing import Any
 from capsmodels.common.atomic import write_atomically
 from capsmodels.errors import UserError
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 RECORDS_FILE = "trials.json"
 UNCOMMITTED = "+uncommitted"  # follows a commit that lacks some of the code that ran
 
@@ -45,6 +45,8 @@ class TrialRecord:
     # Since version 3.
     version: str | None = None  # of capsmodels
     dataset: str = ""  # its label, in a study of several
+    # Since version 4.
+    card_seconds: float | None = None  # on a GPU: of its training steps, if it had the card to itself
 
     @property
     def val_score(self) -> float:
@@ -73,6 +75,7 @@ def _mean_of(folds: list[TrialRecord]) -> TrialRecord:
         val_accuracy=fmean(fold.val_accuracy for fold in folds),
         best_val_score=fmean(fold.val_score for fold in folds),
         core_seconds=sum(fold.core_seconds for fold in folds),
+        card_seconds=sum(fold.card_seconds or 0 for fold in folds) or None,
         images_per_second=fmean(fold.images_per_second for fold in folds),
         kept=any(fold.kept for fold in folds),
         fold=None,

@@ -11,6 +11,7 @@ import torch
 import capsmodels
 from benchmarks import against_commit, launches
 from benchmarks.gpu import run_jobs
+from benchmarks.gpu_jobs import SETTINGS
 from capsmodels import ops
 
 
@@ -49,11 +50,16 @@ def test_the_gpu_command_is_rehearsed_whole_with_the_library_alone(tmp_path):
     assert ran.returncode == 0, ran.stdout + ran.stderr
     rows = json.loads((tmp_path / "gpu-benchmarks.json").read_text())["rows"]
     assert all(row["ours"] for row in rows), ran.stdout
-    for name in capsmodels.list_models():
-        own = {(row["baseline"], row["unit"]) for row in rows if row["work"].startswith(f"`{name}`")}
-        assert {("Our references", "MB"), ("Our references in a graph", "ms"), ("`torch.compile`", "ms")} < own
-    assert len({row["work"].partition("(")[0] for row in rows if row["baseline"] == "Used"}) == 10
-    assert {"Textbook model", "No graph"} < {row["baseline"] for row in rows}
+    assert {setting.model for setting in SETTINGS.values()} == set(capsmodels.list_models())
+    for name in SETTINGS:
+        own = [row["unit"] for row in rows if row["work"].startswith(f"{name},")]
+        assert sorted(own) == [
+            "MB",
+            "error",
+            *["ms"] * (4 if name in ("`capsnet`", "`orthcaps_s`") else 3),
+            "runs differ",
+        ]
+    assert len({row["work"].partition("(")[0] for row in rows if row["baseline"] == "Used"}) == 11
 
 
 @pytest.mark.slow

@@ -20,6 +20,8 @@ LIBRARY_TESTS = [
     "models/test_backbone.py",
     "models/test_pytorch_conventions.py::test_exported_at_batch_2_it_matches_at_batches_1_and_5",
     "models/test_pytorch_conventions.py::test_a_pruned_model_is_exported_with_its_scores",
+    "models/test_pytorch_conventions.py::test_a_decoder_compiles_under_bfloat16_autocast",
+    "training/test_captured_update.py",
     "ops",
     "analysis/test_explaining.py",
     "training/test_checkpoint_file.py::test_an_interrupted_run_carries_on_to_the_same_weights",

@@ -12,7 +12,7 @@ from capsmodels.common.devices import evaluating
 from capsmodels.layers import ClassCapsules, ClassMatrixCapsules, SharedClassCapsules
 from capsmodels.layers.base import CapsuleLayer, LayerTrace
 from capsmodels.routing import Routing
-from capsmodels.routing.matrices import HouseholderMatrices
+from capsmodels.routing.matrices import householder_matrices
 
 
 def inspect(model: nn.Module, images: Tensor) -> dict[str, LayerTrace]:
@@ -55,7 +55,7 @@ def diagnostics(model: nn.Module, images: Tensor) -> dict[str, float]:
     traces = inspect(model, images).values()
     kept = [trace.mask.float().mean() for trace in traces if trace.mask is not None]
     zeros = [(trace.couplings == 0).float().mean() for trace in traces if trace.couplings is not None]
-    errors = [module.orthogonality_error() for module in model.modules() if isinstance(module, HouseholderMatrices)]
+    errors = [module.orthogonality_error() for module in householder_matrices(model)]
     shares = {"capsules_kept": kept, "zero_couplings": zeros}
     measured = {name: float(torch.stack(values).mean()) for name, values in shares.items() if values}
     return measured | ({"orthogonality_error": float(torch.stack(errors).max())} if errors else {})

@@ -22,7 +22,7 @@ from capsmodels.kernels import compiler_works
 from capsmodels.kernels.gpu.availability import is_interpreted, why_no_triton
 from capsmodels.kernels.gpu.twin import VERDICTS
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # 1 has a `speedup` for each Triton kernel.
 PACKAGES = ("numpy", "pillow", "safetensors", "torchvision", "triton", "onnx", "ray", "mlflow", "dvc")
 TIMED_BATCH, TIMED_SECONDS = 64, 0.2
 

@@ -171,7 +171,7 @@ def _add_project_commands(add: Callable[..., argparse.ArgumentParser]) -> None:
 
     settle = add("settle", commands.in_the_pipeline, "add seeds until the planned comparisons are decided")
     settle.add_argument(
-        "--budget", metavar="MINUTES", type=_minutes, help="core-minutes of training (default: up to the last look)"
+        "--budget", metavar="MINUTES", type=_minutes, help="minutes of training on one core or card (default: no limit)"
     )
     settle.add_argument("--dry-run", action="store_true", help="show the next look and its cost, and train nothing")
 

@@ -67,6 +67,18 @@ def tensor_float32(setting: str) -> Iterator[None]:
 
 
 @contextmanager
+def cudnn_choosing(repeatably: bool) -> Iterator[None]:
+    """Within the block cuDNN takes algorithms that round alike in every run, or else those that it times as fastest."""
+    cudnn = torch.backends.cudnn
+    before = cudnn.deterministic, cudnn.benchmark
+    cudnn.deterministic, cudnn.benchmark = repeatably, not repeatably
+    try:
+        yield
+    finally:
+        cudnn.deterministic, cudnn.benchmark = before
+
+
+@contextmanager
 def evaluating(model: torch.nn.Module) -> Iterator[None]:
     """Eval mode, no gradients and no TF32, with each module's own mode put back afterwards."""
     modes = {module: module.training for module in model.modules()}

@@ -3,9 +3,25 @@
 import random
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
+
+
+class CpuGenerators(NamedTuple):
+    python: Any
+    numpy: Any
+    of_torch: torch.Tensor
+
+    @classmethod
+    def now(cls) -> Self:
+        return cls(random.getstate(), np.random.get_state(), torch.get_rng_state())
+
+    def restore(self) -> None:
+        random.setstate(self.python)
+        np.random.set_state(self.numpy)
+        torch.set_rng_state(self.of_torch)
 
 
 def seed_everything(seed: int, device: torch.device) -> None:
@@ -21,11 +37,10 @@ def seed_everything(seed: int, device: torch.device) -> None:
 @contextmanager
 def seeded(seed: int, device: torch.device) -> Iterator[None]:
     """Afterwards every generator goes on as if the block had not run."""
-    python, numpy = random.getstate(), np.random.get_state()
+    before = CpuGenerators.now()
     try:
         with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
             seed_everything(seed, device)
             yield
     finally:
-        random.setstate(python)
-        np.random.set_state(numpy)
+        before.restore()

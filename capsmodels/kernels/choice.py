@@ -1,7 +1,7 @@
 """Chooses, by device and shape, between each reference and its fast twins in C and in Triton."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 
@@ -143,6 +143,17 @@ def vote_and_attend(children: Tensor, weights: Tensor, alpha: float) -> Tensor:
         return gpu.VoteAttention(alpha).or_reference(children, weights)
     twin = FusedVoteAttention(alpha)
     return _route(twin, children, weights) if alpha in (1, 1.5) else twin.reference(children, weights)
+
+
+def attention_over_children(
+    children: Tensor, weights: Tensor, alpha: float, slope: float
+) -> Callable[..., Tensor] | None:
+    """A kernel for `attend_over_children`, or None where the layer should cast its votes and route them."""
+    return (
+        gpu.AttentionOverChildren(alpha, slope).or_reference
+        if alpha in (1, 1.5) and _in_triton(children, weights)
+        else None
+    )
 
 
 def matrix_em(

@@ -1,7 +1,7 @@
 """The plain convolutional parts of the models."""
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
+from typing import Literal
 
 import torch
 import torch.nn.functional as F
@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from capsmodels.kernels import choice
 from capsmodels.kernels.twin import is_hooked
 from capsmodels.reference.modes import is_eager
+from capsmodels.reference.precision import widen
 
 
 class BatchNorm(nn.BatchNorm2d):
@@ -22,29 +23,29 @@ class BatchNorm(nn.BatchNorm2d):
     def __init__(self, channels: int, gain: float = 1.0) -> None:
         super().__init__(channels)
         nn.init.constant_(self.weight, gain)
-        # So that only one step waits to read the count of batches. A number here would rule out a CUDA graph.
-        self._unread_count: str | None = "num_batches_tracked"
+        # So that only one step pays for the start. A number here would rule out a CUDA graph.
+        self._start: Literal["due", "made"] = "due"
 
     def forward(self, x: Tensor) -> Tensor:
         if self.training and x.numel() == self.num_features:
             return F.batch_norm(x, self.running_mean, self.running_var, self.weight, self.bias, eps=self.eps)
         fused = self.fused(x, rectify=False)
-        return self._counting(super().forward, x) if fused is None else fused
+        return super().forward(x) if fused is None else fused
 
     def fused(self, x: Tensor, rectify: bool) -> Tensor | None:
-        return self._counting(lambda given: choice.batch_norm(given, self, rectify), x)
+        if self.training and _has_plain_values(x) and self._start == "due" and self.track_running_stats:
+            self._start_at(x)
+        return choice.batch_norm(x, self, rectify)
 
-    def _counting(self, normalise: Callable[[Tensor], Any], x: Tensor) -> Any:
-        if not (self.training and _has_plain_values(x) and self._unread_count and self.track_running_stats):
-            return normalise(x)
-        usual = self.momentum
-        self.momentum = usual if getattr(self, self._unread_count) else 1.0
-        try:
-            if (output := normalise(x)) is not None:
-                self._unread_count = None
-            return output
-        finally:
-            self.momentum = usual
+    @torch.no_grad()
+    def _start_at(self, x: Tensor) -> None:
+        """The device decides whether this is the first batch, since reading the count would wait for it."""
+        if x.ndim == 4 and x.shape[1] == self.num_features < x.numel():
+            variance, mean = torch.var_mean(widen(x), (0, 2, 3))
+            for running, first in ((self.running_mean, mean), (self.running_var, variance)):
+                assert running is not None and self.num_batches_tracked is not None
+                running.data.copy_(torch.where(self.num_batches_tracked == 0, first, running))
+            self._start = "made"
 
 
 def _has_plain_values(x: Tensor) -> bool:

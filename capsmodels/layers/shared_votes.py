@@ -6,15 +6,22 @@ from torch import Tensor, nn
 
 from capsmodels import ops
 from capsmodels.errors import OptionError
+from capsmodels.kernels import choice
+from capsmodels.kernels.twin import is_hooked
 from capsmodels.layers.base import CapsuleLayer, LayerTrace, grouped, to_capsule_map, to_channels
 from capsmodels.layers.convolution import BatchNorm, FusingSequential
 from capsmodels.layers.voting import routing_trace
+from capsmodels.reference.precision import without_autocast
 from capsmodels.routing import Children, RoutingChoice
+from capsmodels.routing.attention import AttentionRouting
 from capsmodels.routing.matrices import matrices
+from capsmodels.routing.simplified_attention import SimplifiedAttentionRouting
 
 
 class _SharedVotes(CapsuleLayer):
     """A depthwise filter, then a pointwise one, give each child's vote. Each parent has one more matrix, W_j."""
+
+    slope = 1.0  # of the leaky ReLU between the two
 
     def __init__(
         self,
@@ -52,11 +59,27 @@ class _SharedVotes(CapsuleLayer):
 
     def _votes(self, children: Tensor) -> Tensor:
         """[n, children, in_dim] → [n, parents, children, dim]."""
-        cast = self._activated(self.pointwise(children)).unflatten(-1, (self.routing.num_parents, -1))
-        return torch.einsum("nijd,jed->njie", cast, self.transforms())
+        cast = self.pointwise(children).unflatten(-1, (self.routing.num_parents, -1))
+        activated = cast if self.slope == 1 else F.leaky_relu(cast, self.slope)
+        return torch.einsum("nijd,jed->njie", activated, self.transforms())
 
-    def _activated(self, votes: Tensor) -> Tensor:
-        return votes
+    def _parents(self, children: Tensor) -> Tensor:
+        """[n, children, in_dim] → [n, parents, dim]."""
+        routing, linear = self.routing, self.pointwise
+        is_as_written = routing.may_fuse(AttentionRouting) or routing.may_fuse(SimplifiedAttentionRouting)
+        if (
+            is_as_written
+            and routing.couplings_sum_over == "children"
+            and type(linear) is nn.Linear
+            and not is_hooked(linear)
+        ):
+            assert isinstance(routing, SimplifiedAttentionRouting)
+            if kernel := choice.attention_over_children(children, linear.weight, routing.options.alpha, self.slope):
+                with without_autocast(children):
+                    folded = routing.folded(self.transforms())
+                by_parent = (each.unflatten(0, (routing.num_parents, -1)) for each in (linear.weight, linear.bias))
+                return kernel(children, *by_parent, *folded)
+        return routing(self._votes(children))
 
 
 class SharedConvCapsules(_SharedVotes):
@@ -76,6 +99,8 @@ class SharedConvCapsules(_SharedVotes):
         torch.Size([2, 3, 3, 6, 8])
     """
 
+    slope = 0.01
+
     def __init__(
         self,
         in_types: int,
@@ -92,13 +117,10 @@ class SharedConvCapsules(_SharedVotes):
     def forward(self, capsule_map: Tensor) -> Tensor:
         self.require(capsule_map, "batch", "height", "width", self.in_types, self.in_dim)
         children = self._children(capsule_map)
-        return self.routing(self._votes(children.flatten(0, 2))).unflatten(0, children.shape[:3])
+        return self._parents(children.flatten(0, 2)).unflatten(0, children.shape[:3])
 
     def _children(self, capsule_map: Tensor) -> Tensor:
         return self._filtered(capsule_map, self.stride, 1)
-
-    def _activated(self, votes: Tensor) -> Tensor:
-        return F.leaky_relu(votes)
 
 
 class SharedClassCapsules(_SharedVotes):
@@ -134,8 +156,8 @@ class SharedClassCapsules(_SharedVotes):
 
     def forward(self, capsule_map: Tensor) -> Tensor:
         self.require(capsule_map, "batch", *self.depthwise.shape[2:], self.in_types, self.in_dim)
-        votes = self._votes(self._children(capsule_map).flatten(0, 2))
-        return (ops.squash(votes.mean(2)) if self.averages_votes else self.routing(votes)).relu()
+        children = self._children(capsule_map).flatten(0, 2)
+        return (ops.squash(self._votes(children).mean(2)) if self.averages_votes else self._parents(children)).relu()
 
     def _children(self, capsule_map: Tensor) -> Tensor:
         return (capsule_map * self.depthwise.permute(2, 3, 1, 0)).sum((1, 2), keepdim=True)

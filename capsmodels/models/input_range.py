@@ -25,6 +25,7 @@ class WithInputRange(nn.Module):
     seen_range: Tensor  # [low, high], or [0, 0] before any training
     # One starting weight of each parameter. While they last, passes in training mode have not trained the model.
     untrained_sample: Tensor
+    checks_range = True
 
     def __init__(self) -> None:
         super().__init__()
@@ -71,7 +72,7 @@ class WithInputRange(nn.Module):
         elif torch.compiler.is_compiling():
             weights = [each.detach() for each in self.parameters()]
             return images + _check_in_graph(images.detach(), self.seen_range, self.untrained_sample, weights)
-        elif (refusal := _refusal(images.detach(), self.seen_range)) and self.input_range:
+        elif self.checks_range and (refusal := _refusal(images.detach(), self.seen_range)) and self.input_range:
             raise refusal
         return images
 

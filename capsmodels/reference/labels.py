@@ -38,7 +38,9 @@ def mask_of_indices(labels: Tensor, scores: Tensor) -> Tensor:
             f"Expected integer labels [{batch}] or [{batch}, m], or without `targets` a mask [{batch}, {classes}], "
             f"but got {labels.dtype} {list(labels.shape)}."
         )
-    return torch.zeros_like(scores).scatter(1, (labels[:, None] if labels.ndim == 1 else labels).long(), 1.0)
+    # In float32, which torch 2.11's compiler takes the result of such a scatter to be.
+    zeros = torch.zeros_like(scores, dtype=torch.float32)
+    return zeros.scatter(1, (labels[:, None] if labels.ndim == 1 else labels).long(), 1.0).to(scores.dtype)
 
 
 def _are_integers(labels: Tensor) -> bool:

@@ -36,15 +36,22 @@ class Windows:
         return grid.reshape(values.shape)
 
     def _along_one_side(self, values: Tensor) -> Tensor:
-        """The first two axes of `values` are the window, and the offset within it."""
-        count, offsets = values.shape[0], torch.arange(self.kernel_size, device=values.device)
-        places = torch.arange(count, device=values.device)[:, None] * self.stride + offsets
-        starts = places[..., None] - offsets  # Of the windows that would hold this place at each offset.
+        """The first two axes of `values` are the window, and the offset within it.
+
+        Each value is gathered once. A card would add up the gradients of several copies in no fixed order.
+        """
+        count, size = values.shape[0], self.kernel_size
+        if self.stride >= size:
+            return values
+        offsets = torch.arange(size, device=values.device)
+        places = torch.arange((count - 1) * self.stride + size, device=values.device)
+        starts = places[:, None] - offsets  # Of the windows that would hold this place at each offset.
         windows = (starts // self.stride).clamp(0, count - 1)
         exists = (windows * self.stride == starts)[..., None, None, None, None]
         listed = torch.cat(values.unbind())  # With `flatten`, torch 2.11 cannot export a free batch size.
-        rivals = listed.index_select(0, (windows * self.kernel_size + offsets).flatten())
-        return torch.where(exists, rivals.unflatten(0, starts.shape), -torch.inf).logsumexp(2)
+        rivals = listed.index_select(0, (windows * size + offsets).flatten())
+        by_place = torch.where(exists, rivals.unflatten(0, starts.shape), -torch.inf).logsumexp(1)
+        return by_place.unfold(0, size, self.stride).movedim(-1, 1)
 
 
 def cut_windows(capsule_map: Tensor, kernel_size: int, stride: int, padding: int = 0) -> tuple[Tensor, Windows]:

@@ -28,3 +28,7 @@ class AttentionRouting(SimplifiedAttentionRouting):
 
     def combine(self, votes: Tensor, couplings: Tensor) -> Tensor:
         return self.squash(weighted_sum(votes, couplings) @ self.projections()[2].mT)
+
+    def folded(self, transforms: Tensor) -> tuple[Tensor, Tensor]:
+        w_query, w_key, w_value = (self.projections()[:, None] @ transforms).unbind()
+        return w_key.mT @ w_query, w_value

@@ -1,9 +1,15 @@
 """Learned matrices, orthogonal or free, behind one call."""
 
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
 import torch
 from torch import Tensor, nn
 
 from capsmodels import ops
+from capsmodels.kernels.twin import is_hooked
+from capsmodels.reference.modes import is_eager
 
 
 class HouseholderMatrices(nn.Module):
@@ -12,6 +18,8 @@ class HouseholderMatrices(nn.Module):
     A matrix that is not square is a slice of one that is: a tall one keeps lengths and angles, and a wide one has
     orthonormal rows. min(rows, columns) reflections reach every such slice.
     """
+
+    formed: Tensor | None = None  # Set by `formed_at_once`.
 
     def __init__(self, *shape: int) -> None:
         super().__init__()
@@ -30,10 +38,39 @@ class HouseholderMatrices(nn.Module):
         return (tall.mT @ tall - torch.eye(tall.shape[-1])).abs().max()
 
     def _tall(self) -> Tensor:
-        return ops.householder(self.vectors)[..., : self.vectors.shape[-2]]
+        products = self.formed if self.formed is not None and _is_run_once() else ops.householder(self.vectors)
+        return products[..., : self.vectors.shape[-2]]
 
     def extra_repr(self) -> str:
         return " x ".join(map(str, (*self.vectors.shape[:-2], self.rows, self.columns)))
+
+
+def householder_matrices(model: nn.Module) -> list[HouseholderMatrices]:
+    return [module for module in model.modules() if isinstance(module, HouseholderMatrices)]
+
+
+@contextmanager
+def formed_at_once(modules: Sequence[HouseholderMatrices]) -> Iterator[None]:
+    """Within the block, in which their vectors must not change, they give products made by one call for each size."""
+    alike = defaultdict(list)
+    for module in modules:
+        if not is_hooked(module):  # A hook may replace its vectors.
+            alike[module.vectors.shape[-2:], module.vectors.requires_grad].append(module)
+    try:
+        for (shape, _), group in alike.items():
+            stacks = [module.vectors.reshape(-1, *shape) for module in group]
+            parts = ops.householder(torch.cat(stacks)).split(list(map(len, stacks)))
+            for module, part in zip(group, parts, strict=True):
+                module.formed = part.view(*module.vectors.shape[:-2], *part.shape[1:])
+        yield
+    finally:
+        for module in modules:
+            module.formed = None
+
+
+def _is_run_once() -> bool:
+    """Under activation checkpointing a layer runs again in the backward pass, and must then do the same."""
+    return is_eager() and torch._C._autograd._top_saved_tensors_default_hooks(True) is None
 
 
 class FreeMatrices(nn.Module):

@@ -46,6 +46,10 @@ class SimplifiedAttentionRouting(Routing):
             return super().route(children, weights)
         return choice.vote_and_attend(children, weights, self.options.alpha)
 
+    def folded(self, transforms: Tensor) -> tuple[Tensor, Tensor]:
+        """The two last matrices of `attend_over_children`, if each parent's votes first pass its own of these."""
+        return transforms.mT @ transforms, transforms
+
     def among(self, capsules: Tensor, w_query: Tensor, w_key: Tensor, w_value: Tensor) -> Tensor:
         if self.borrowed is not None or self.squash is not ops.squash or self.couplings_sum_over != "parents":
             return self.squash(self.couplings_among(capsules, w_query, w_key) @ (capsules @ w_value.mT))

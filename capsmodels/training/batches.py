@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from capsmodels.training.images import Batch
+from capsmodels.training.images import Batch, LabelledImages
 from capsmodels.training.recipe import Augment
 
 ERASED_SIDE = (0.15, 0.55)  # as shares of the image's side
@@ -32,6 +32,17 @@ def epoch_batches(
     passes = range(math.ceil(images / len(labels)))
     order = torch.cat([torch.randperm(len(labels), generator=generator, device=labels.device) for _ in passes])[:images]
     return torch.cat([order, order[: total - images]]).view(-1, batch_size)
+
+
+class Drawing:
+    """From the indices of a step's images to its batch: the task, the augmentation and mixup."""
+
+    def __init__(self, source: LabelledImages, settings: Augment, classes: int, device: torch.device) -> None:
+        self.source, self.settings, self.classes, self.generator = source, settings, classes, torch.Generator(device)
+
+    def __call__(self, indices: Tensor, share: float | Tensor) -> Batch:
+        batch = augment(self.source.batch(indices, self.generator), self.settings, self.generator)
+        return mix_up(batch, share, self.classes) if self.settings.mixup else batch
 
 
 def augment(batch: Batch, settings: Augment, generator: torch.Generator) -> Batch:
@@ -69,7 +80,7 @@ def _grey(images: Tensor) -> Tensor:
     return 0.299 * red + 0.587 * green + 0.114 * blue
 
 
-def mix_up(batch: Batch, share: float, classes: int) -> Batch:
+def mix_up(batch: Batch, share: float | Tensor, classes: int) -> Batch:
     """Each image blended with its neighbour in the shuffled batch, and their labels alike."""
     labels = functional.one_hot(batch.labels, classes).to(batch.images.dtype)
     return Batch(*(torch.lerp(part.roll(1, 0), part, share) for part in (batch.images, labels)))

@@ -53,12 +53,20 @@ def remembering_start(model: Model, path: str | os.PathLike[str], started: str) 
         _LAST_RUNS[model] = {os.path.realpath(path): (started, weights_checksum(model.state_dict()))}
 
 
+def file_of_seed(path: str | os.PathLike[str], seed: int) -> Path:
+    file = _as_a_file(path)
+    return file.with_name(f"{file.stem}.seed{seed}{file.suffix}")
+
+
+def _as_a_file(path: str | os.PathLike[str]) -> Path:
+    given = Path(path).expanduser()
+    return given / NAME_IN_A_FOLDER if given.is_dir() else given
+
+
 class CheckpointFile:
     def __init__(self, path: str | os.PathLike[str], run: dict[str, Any]) -> None:
         """`run` is all that decides the result."""
-        self.path, self.run = Path(path).expanduser(), json.loads(json.dumps(run))
-        if self.path.is_dir():
-            self.path /= NAME_IN_A_FOLDER
+        self.path, self.run = _as_a_file(path), json.loads(json.dumps(run))
 
     def resume(self, trainer: Trainer) -> None:
         """A refusal leaves the model as it was."""
@@ -70,7 +78,7 @@ class CheckpointFile:
         found = validation_row(model, images, trainer.recipe.batch_size, trainer.ranks)["val_accuracy"]
         if abs(found - stated) > ROUNDING + 1 / len(images):  # The file cannot hold all that decides it, such as code.
             model.load_state_dict(before)
-            raise self.refusal(f"it belongs to another run: it scored {stated:.1%} on validation, and now {found:.1%}")
+            raise self._refusal(f"it belongs to another run: it scored {stated:.1%} on validation, and now {found:.1%}")
         print(f"Carrying on after epoch {len(trainer.history)}, from {self.path}.")
 
     def _load(self) -> bytes | None:
@@ -88,7 +96,7 @@ class CheckpointFile:
         except Exception:  # Whatever a parser makes of damage.
             is_whole = False
         if not is_whole:
-            raise self.refusal("it is damaged, or is no checkpoint of `fit`")
+            raise self._refusal("it is damaged, or is no checkpoint of `fit`")
         if version > FORMAT_VERSION:
             raise UserError(f"{self.path}: its format version is {version}. Upgrade capsmodels.")
         # A setting that is newer than the file was at its default.
@@ -96,7 +104,7 @@ class CheckpointFile:
         if state and (changed := [key for key in sorted(then.keys() & now.keys()) if then[key] != now[key]]):
             found = "; ".join(f"{key} was {then[key]!s:.60} and is {now[key]!s:.60}" for key in changed[:3])
             seeding = "A model that you create needs `torch.manual_seed` first, to start from the same weights. "
-            raise self.refusal(f"it belongs to another run ({found})", seeding if changed == [GIVEN_WEIGHTS] else "")
+            raise self._refusal(f"it belongs to another run ({found})", seeding if changed == [GIVEN_WEIGHTS] else "")
         return state or None
 
     def save(self, state: bytes) -> None:
@@ -108,7 +116,7 @@ class CheckpointFile:
             cause = f"cannot be written ({error.strerror}). Choose another `checkpoint`, or free space."
             raise UserError(f"{self.path}: {cause}") from None
 
-    def refusal(self, cause: str, remedy: str = "") -> UserError:
+    def _refusal(self, cause: str, remedy: str = "") -> UserError:
         return UserError(
             f"{self.path}: {cause}. {remedy}Choose another `checkpoint`, or delete this file to start again."
         )

@@ -1,8 +1,9 @@
 """`fit`: the pipeline's trainer, on a program's own data."""
 
+import copy
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -34,11 +35,13 @@ from capsmodels.storage.starting_weights import backbone_weights, load_backbone,
 from capsmodels.training.checkpoint_file import (
     GIVEN_WEIGHTS,
     CheckpointFile,
+    file_of_seed,
     remembering_start,
     starting_checksum,
     weights_checksum,
 )
 from capsmodels.training.held_images import HeldImages
+from capsmodels.training.lanes import MOST_SIDE_BY_SIDE, epoch_side_by_side
 from capsmodels.training.progress import Progress
 from capsmodels.training.recipe import Recipe
 from capsmodels.training.recipe_checks import for_its_input
@@ -98,7 +101,8 @@ def fit(
     train: Any,
     val: Any = None,
     *,
-    seed: int = 0,
+    seed: int | None = None,
+    seeds: Sequence[int] | None = None,
     device: str | torch.device = "auto",
     checkpoint: str | os.PathLike[str] | None = None,
     options: dict[str, Any] | None = None,
@@ -108,8 +112,8 @@ def fit(
     group: str | None = None,
     copies: Copies = "similar",
     **recipe: Any,
-) -> FitResult:
-    """Train a model, and keep the epoch that is best on validation.
+) -> Any:
+    """Train a model, and keep the epoch that is best on validation. Returns a `FitResult`, or with `seeds` a list.
 
     Args:
         model: A name from `list_models()`, which is built for the data. Or a model, which is trained in place.
@@ -118,7 +122,10 @@ def fit(
             one-hot rows [N, classes].
         val: Validation data, in any of those forms. Copies of its images are not trained on. By default a tenth of
             `train` is split off, and each group and the copies of each picture stay on one side.
-        seed: Decides the starting weights of a named model, the order of the batches and the augmentation.
+        seed: Decides the starting weights of a named model, the order of the batches and the augmentation. By
+            default it is 0.
+        seeds: In place of `seed`, several that train side by side. Each result equals that of `seed=`. A model that
+            is given is copied for each, and each has a `checkpoint` file of its own.
         device: `auto` takes a GPU if there is one. The model is returned on the device that it came from.
         checkpoint: A file that is written after each epoch. The same call then carries on from it.
         options: The options of a named model, such as `{"routing": "dynamic"}`.
@@ -139,8 +146,7 @@ def fit(
         torch.Size([4, 3])
     """
     settings, place = _recipe(model, recipe), choose_device(device)
-    if not isinstance(seed, int | np.integer) or not 0 <= seed < 2**63:
-        raise OptionError("seed", f"expected a whole number of at least 0, but got {seed!r}.")
+    numbers = _seeds(seed, seeds)
     if options and not isinstance(model, str):
         raise OptionError("options", "they are for a model that is given by name. Pass them to `create_model`.")
     side = backbone_side(resolve_options(model, **options or {})) if isinstance(model, str) else None
@@ -149,27 +155,86 @@ def fit(
     given = None if isinstance(model, str) else unwrapped(model)
     with seeded(0, place), torch.inference_mode(False), torch.enable_grad():
         data = training_splits(train, val, given, choices, side)
-        training, validation, settings = data.train, data.val, for_its_input(settings, data.description)
-        if settings.choose_by == "auc" and len(np.unique(validation.labels)) < 2:
+        settings = for_its_input(settings, data.description)
+        if settings.choose_by == "auc" and len(np.unique(data.val.labels)) < 2:
             raise OptionError("choose_by", "auc needs two classes among the validation images. Use accuracy.")
-        size = settings.training_images
-        subset = training.subset(training_subset(training.labels, size, int(seed))) if size else training
-        seed_everything(int(seed), CPU)
-        network = _standardised(given, data) if given else _build(str(model), options or {}, data, settings)
-        network.class_names = data.class_names
-        started = starting_checksum(network, checkpoint) if given and checkpoint is not None else None
-        earlier = _start_from(network, settings.init_from)
-        with (
-            _checkpoint_file(checkpoint, network, started, settings, int(seed), data) as file,
-            _ready_to_train(network, place, data.description),
-        ):
-            sources = _source(subset, place), _source(validation, place)
-            trainer = Trainer(network, *sources, settings, int(seed), epoch_images=len(training.labels))
-            # Before the first step, since a model that was given keeps what it has learned after Ctrl-C.
-            network.metadata |= with_seen_images(earlier, training.marks, validation.marks, data.are_known)
-            _run(trainer, file)
-            trainer.keep_best_epoch(_source(training._replace(reader=data.steady), place) if data.steady else None)
-    return FitResult(network.eval(), trainer.history)
+        if given and len(numbers) > 1:
+            print("Every seed starts from the weights of the model that was given, so only their batches differ.")
+        results, errors = dict[int, FitResult](), dict[int, Exception]()
+        for first in range(0, len(numbers), MOST_SIDE_BY_SIDE):
+            with ExitStack() as stack:
+                runs = dict[Trainer, CheckpointFile | None]()
+                for number in numbers[first : first + MOST_SIDE_BY_SIDE]:
+                    own, file = given, checkpoint
+                    if seeds is not None:
+                        own, file = copy.deepcopy(given), checkpoint and file_of_seed(checkpoint, number)
+                    begun = _begun(own or str(model), options or {}, data, settings, number, place, file)
+                    runs.update([stack.enter_context(begun)])
+                errors |= _run(runs, names_seeds=seeds is not None)
+                for trainer in (each for each in runs if each.seed not in errors):
+                    steady = _source(data.train._replace(reader=data.steady), place) if data.steady else None
+                    trainer.keep_best_epoch(steady)
+                    results[trainer.seed] = FitResult(trainer.model.eval(), trainer.history)
+    if errors:
+        raise errors[numbers[0]] if seeds is None else _of_failed_seeds(errors, results)
+    return results[numbers[0]] if seeds is None else list(results.values())
+
+
+def _seeds(seed: Any, seeds: Any) -> list[int]:
+    if seeds is None:
+        seeds, key = [0 if seed is None else seed], "seed"
+    elif seed is not None:
+        raise OptionError("seeds", "`seed` is given too. Give one of them.")
+    elif isinstance(seeds, Iterable) and (seeds := list(seeds)):
+        key = "seeds"
+    else:
+        raise OptionError("seeds", f"expected a list such as [0, 1, 2], but got {seeds!r}.")
+    for place, each in enumerate(seeds):
+        if not isinstance(each, int | np.integer) or not 0 <= each < 2**63:
+            raise OptionError(key, f"expected a whole number of at least 0, but got {each!r}.")
+        if each in seeds[:place]:
+            raise OptionError(key, f"{each} stands twice, and would give the same model twice. Remove one.")
+    return list(map(int, seeds))
+
+
+def _of_failed_seeds(errors: dict[int, Exception], results: dict[int, FitResult]) -> Exception:
+    error: Any = next(iter(errors.values()))
+    error.results = results
+    failed = ", ".join(map(str, errors))
+    error.add_note(f"Failed seeds: {failed}. This error's `results` has those of the other {len(results)}, by seed.")
+    return error
+
+
+@contextmanager
+def _begun(
+    model: Model | str,
+    options: dict[str, Any],
+    data: TrainingSplits,
+    recipe: Recipe,
+    seed: int,
+    device: torch.device,
+    checkpoint: str | os.PathLike[str] | None,
+) -> Iterator[tuple[Trainer, CheckpointFile | None]]:
+    """One seed's trainer, where its checkpoint left off."""
+    training, size = data.train, recipe.training_images
+    subset = training.subset(training_subset(training.labels, size, seed)) if size else training
+    seed_everything(seed, CPU)
+    network = _build(model, options, data, recipe) if isinstance(model, str) else _standardised(model, data)
+    network.class_names = data.class_names
+    started = starting_checksum(network, checkpoint) if network is model and checkpoint is not None else None
+    earlier = _start_from(network, recipe.init_from)
+    with (
+        _checkpoint_file(checkpoint, network, started, recipe, seed, data) as file,
+        _ready_to_train(network, device, data.description),
+    ):
+        sources = _source(subset, device), _source(data.val, device)
+        trainer = Trainer(network, *sources, recipe, seed, epoch_images=len(training.labels))
+        # Before the first step, since a model that was given keeps what it has learned after Ctrl-C.
+        network.metadata |= with_seen_images(earlier, training.marks, data.val.marks, data.are_known)
+        if file:
+            file.resume(trainer)
+        network.zero_grad()
+        yield trainer, file
 
 
 def _source(split: HeldSplit, device: torch.device) -> HeldImages:
@@ -260,27 +325,26 @@ def _ready_to_train(model: Model, device: torch.device, description: Description
     """Within the block the model takes pixels. Afterwards it takes what the data holds, and its loss is plain again."""
     if model.input_mean.dtype != torch.float32:
         raise UserError(f"The model is in {model.input_mean.dtype}. Call model.float(), and choose with `precision`.")
-    tuned = torch.backends.cudnn.benchmark
     try:
-        model.input_scale, torch.backends.cudnn.benchmark = None, True  # Every step has the same shapes.
+        model.input_scale = None
         with moved_to(model, device):
             yield
     finally:
-        torch.backends.cudnn.benchmark = tuned
         give_description(model, description)
         if isinstance(model, ClassLoss):
             model.shape_loss()
 
 
-def _run(trainer: Trainer, file: CheckpointFile | None) -> None:
-    if file:
-        file.resume(trainer)
-    progress = Progress(trainer.recipe.epochs, len(trainer.history))
-    trainer.model.zero_grad()
+def _run(runs: dict[Trainer, CheckpointFile | None], names_seeds: bool) -> dict[int, Exception]:
+    """Returns the errors of the seeds that failed."""
+    progress = Progress(next(iter(runs)).recipe.epochs, min(len(trainer.history) for trainer in runs))
     # Once it has freed a block this large, glibc keeps a step's memory for the next, and spares it the page faults.
     torch.empty(LARGEST_BLOCK_KEPT, dtype=torch.uint8)
-    while not trainer.finished:
-        row = trainer.run_epoch(progress.step)
-        if file:
-            file.save(trainer.checkpoint())
-        progress.epoch_ended(row)
+    errors = dict[Trainer, Exception]()
+    while unfinished := [trainer for trainer in runs if not (trainer.finished or trainer in errors)]:
+        errors |= epoch_side_by_side(unfinished, lambda _, epochs_done: progress.step(epochs_done))
+        for trainer in (each for each in unfinished if each not in errors):
+            if file := runs[trainer]:
+                file.save(trainer.checkpoint())
+            progress.epoch_ended(trainer.history[-1], f"seed {trainer.seed}  " if names_seeds else "")
+    return {trainer.seed: error for trainer, error in errors.items()}

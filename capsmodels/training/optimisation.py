@@ -90,25 +90,34 @@ class Muon(torch.optim.AdamW):
     @torch.no_grad()
     def step(self) -> None:  # type: ignore[override]
         for group in self.param_groups:
-            alike: dict[torch.Size, list[Tensor]] = {}
-            for weight in group["params"]:
-                if weight in self.filters and weight.grad is not None:
-                    alike.setdefault(weight.shape, []).append(weight)
-            for weights in alike.values():
-                directions = self._directions(weights, group["betas"][0])
-                rate = group["lr"] * ADAMW_RMS * max(directions.shape[1:]) ** 0.5
-                for weight, update in zip(weights, orthogonalised(directions), strict=True):
-                    weight.mul_(1 - group["lr"] * group["weight_decay"]).sub_(update.reshape(weight.shape), alpha=rate)
-                    weight.grad = None  # So that AdamW passes over it.
+            for weight in self.move_filters(group, group["lr"], group["betas"][0]):
+                weight.grad = None  # So that AdamW passes over it.
         super().step()
 
-    def _directions(self, weights: list[Tensor], momentum: float) -> Tensor:
+    def move_filters(self, group: dict[str, Any], rate: float | Tensor, momentum: float | Tensor) -> set[Tensor]:
+        """Returns those that it has moved."""
+        alike: dict[torch.Size, list[Tensor]] = {}
+        for weight in group["params"]:
+            if weight in self.filters and weight.grad is not None:
+                alike.setdefault(weight.shape, []).append(weight)
+        kept, fresh = 1 - rate * group["weight_decay"], 1 - momentum
+        for weights in alike.values():
+            directions = self._directions(weights, momentum, fresh)
+            length = rate * ADAMW_RMS * max(directions.shape[1:]) ** 0.5
+            moves = orthogonalised(directions)
+            if isinstance(length, Tensor):  # `alpha` takes only a number.
+                moves, length = moves * length, 1.0
+            for weight, move in zip(weights, moves, strict=True):
+                weight.mul_(kept).sub_(move.reshape(weight.shape), alpha=length)
+        return {weight for weights in alike.values() for weight in weights}
+
+    def _directions(self, weights: list[Tensor], momentum: float | Tensor, fresh: float | Tensor) -> Tensor:
         """Nesterov's momentum, with one matrix a weight and one filter a row."""
         directions = weights[0].new_empty(len(weights), *weights[0].shape)
         for weight, direction in zip(weights, directions, strict=True):
             assert weight.grad is not None
             if not (state := self.state[weight]):  # AdamW loads no state without `step`.
                 state.update(exp_avg=torch.zeros_like(weight), step=torch.zeros(()))
-            state["exp_avg"].lerp_(weight.grad, 1 - momentum)
+            state["exp_avg"].lerp_(weight.grad, fresh)
             torch.lerp(weight.grad, state["exp_avg"], momentum, out=direction)
         return directions.flatten(2)

@@ -15,6 +15,6 @@ class Progress:
             clock = f"{left // 60:.0f}:{left % 60 // 1:02.0f}"
             self.line.draw(f"epoch {int(epochs_done) + 1}/{self.epochs}  {bar(epochs_done % 1)}  {clock} left")
 
-    def epoch_ended(self, row: dict[str, float]) -> None:
+    def epoch_ended(self, row: dict[str, float], whose: str = "") -> None:
         scores = f"training loss {row['train_loss']:.4f}  validation accuracy {row['val_accuracy']:.2%}"
-        self.line.draw(f"epoch {row['epoch']}/{self.epochs}  {scores}", "\n")
+        self.line.draw(f"{whose}epoch {row['epoch']}/{self.epochs}  {scores}", "\n")

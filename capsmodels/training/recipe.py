@@ -58,6 +58,11 @@ class Recipe(StrictSettings):
         description="Which float32 operations of a training step may use TF32 on a GPU. `convolutions` is torch's "
         "default, and `all` adds matrix products. It changes nothing on a CPU.",
     )
+    repeatable: bool = Field(
+        True,
+        description="On a GPU, one seed gives the same weights in every run. `false` lets cuDNN time its algorithms "
+        "and take the fastest, which round differently from run to run. It changes nothing on a CPU.",
+    )
     balanced_sampling: bool = Field(False, description="Draw every class equally often.")
     class_weights: Literal["balanced"] | list[PositiveFloat] | dict[str, PositiveFloat] | None = Field(
         None,

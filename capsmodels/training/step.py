@@ -2,15 +2,14 @@
 
 import ctypes
 import platform
-from collections.abc import Callable
 from contextlib import nullcontext
 
 import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from capsmodels.common.devices import tensor_float32
-from capsmodels.training.cuda_graph import GraphedPass, graphs_are_allowed
+from capsmodels.common.devices import cudnn_choosing, tensor_float32
+from capsmodels.routing.matrices import formed_at_once, householder_matrices
 from capsmodels.training.images import Batch, count_correct
 from capsmodels.training.optimisation import build_optimiser, build_schedule
 from capsmodels.training.ranks import Ranks
@@ -25,7 +24,6 @@ def tune_process(threads: int) -> None:
     # thread and is inherited, so it is set before torch starts its pool.
     torch.set_flush_denormal(True)
     torch.set_num_threads(threads)
-    torch.backends.cudnn.benchmark = True  # Every step has the same shapes.
     if platform.libc_ver()[0] == "glibc":
         # By default each large tensor is mapped afresh, and its page faults cost more than the arithmetic on it.
         libc = ctypes.CDLL(None)
@@ -46,15 +44,7 @@ def resolve_precision(setting: str, device: torch.device) -> str:
 
 
 class TrainingStep:
-    def __init__(
-        self,
-        model: nn.Module,
-        recipe: Recipe,
-        total_steps: int,
-        precision: str,
-        ranks: Ranks,
-        notify: Callable[[str], object] = print,
-    ) -> None:
+    def __init__(self, model: nn.Module, recipe: Recipe, total_steps: int, precision: str, ranks: Ranks) -> None:
         self.device, self.precision, self.ranks = next(model.parameters()).device, precision, ranks
         self.layout = torch.contiguous_format if self.device.type == "cpu" else torch.channels_last
         for module in model.modules():
@@ -63,9 +53,9 @@ class TrainingStep:
         self.model = model if ranks.count == 1 else DistributedDataParallel(model)
         self.optimiser = build_optimiser(model, recipe)
         self.schedule = build_schedule(self.optimiser, recipe, total_steps)
-        self.tf32 = recipe.tf32
-        graphed = self.device.type == "cuda" and ranks.count == 1 and graphs_are_allowed()
-        self.differentiate = GraphedPass(self.eager_pass, model, notify) if graphed else self.eager_pass
+        self.tf32, self.repeatable = recipe.tf32, recipe.repeatable
+        # It saves launches, which cost a CPU nothing.
+        self.orthogonal = [] if self.device.type == "cpu" else householder_matrices(model)
 
     def __call__(self, batch: Batch) -> Tensor:
         """Learn from this rank's share of the batch. Returns that share's summed loss and its number of hits."""
@@ -75,11 +65,14 @@ class TrainingStep:
         self.schedule.step()
         return totals
 
-    def eager_pass(self, batch: Batch) -> Tensor:
+    def differentiate(self, batch: Batch) -> Tensor:
         images, labels, targets = (None if part is None else self.ranks.share(part) for part in batch)
         assert images is not None and labels is not None
-        with tensor_float32(self.tf32):
-            with torch.autocast(self.device.type, torch.bfloat16) if self.precision == "bfloat16" else nullcontext():
+        with tensor_float32(self.tf32), cudnn_choosing(self.repeatable):
+            lowered = (
+                torch.autocast(self.device.type, torch.bfloat16) if self.precision == "bfloat16" else nullcontext()
+            )
+            with formed_at_once(self.orthogonal), lowered:
                 loss, scores = self.model(images.contiguous(memory_format=self.layout), labels, targets)
             # DDP averages over ranks, which is the batch's mean only if their shares are equal.
             (loss * (len(images) * self.ranks.count / len(batch.images))).backward()

@@ -1,21 +1,20 @@
 """Train one model, an epoch at a time.
 
 Each epoch seeds itself from the seed and its own number. A checkpoint therefore needs no random state, and a
-resumed run repeats an undisturbed one bit for bit on the same kind of CPU.
+resumed run repeats an undisturbed one bit for bit on the same kind of CPU or card.
 """
 
 import io
 import math
 import time
-from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Generator, Iterator
 
 import numpy as np
 import torch
 
 import capsmodels
 from capsmodels.checks.card_check import check_card
-from capsmodels.common.devices import tensor_float32
+from capsmodels.common.devices import cudnn_choosing, tensor_float32
 from capsmodels.common.randomness import seed_everything
 from capsmodels.data.appearance import appearance_of
 from capsmodels.data.description import Description
@@ -24,8 +23,12 @@ from capsmodels.errors import UserError
 from capsmodels.metrics import auc, val_score
 from capsmodels.models.losses import ClassLoss
 from capsmodels.training.batch_norm import settle_batch_norms
-from capsmodels.training.batches import augment, epoch_batches, mix_up, steps_per_epoch
+from capsmodels.training.batches import Drawing, epoch_batches, steps_per_epoch
+from capsmodels.training.costs import Costs
+from capsmodels.training.cuda_graph import graphs_are_allowed
+from capsmodels.training.graphed_step import GraphedStep
 from capsmodels.training.images import LabelledImages, count_correct
+from capsmodels.training.lanes import Lane, epoch_side_by_side
 from capsmodels.training.ranks import Ranks
 from capsmodels.training.recipe import Recipe
 from capsmodels.training.recipe_checks import class_weights, refuse_unusable
@@ -102,10 +105,12 @@ class Trainer:
             check_card(model, notify)
         total_steps = recipe.epochs * steps_per_epoch(self.epoch_images, recipe.batch_size)
         precision = resolve_precision(recipe.precision, device)
-        self.step = TrainingStep(self.model, recipe, total_steps, precision, self.ranks, notify)
+        self.step = TrainingStep(self.model, recipe, total_steps, precision, self.ranks)
+        self.draw, is_alone = Drawing(train, recipe.augment, model.num_classes, device), self.ranks.count == 1
+        self.lane, self.costs = Lane(device, has_stream=is_alone), Costs(device, self.ranks.count)
+        self.graphed = GraphedStep(self.step, self.draw, notify) if self.lane.stream and graphs_are_allowed() else None
         self.history: list[dict[str, float]] = []
         self.best_weights: dict[str, torch.Tensor] = {}
-        self.spent: Counter[str] = Counter()  # Sums over the epochs, carried through checkpoints.
 
     @property
     def finished(self) -> bool:
@@ -115,9 +120,19 @@ class Trainer:
         return reached or waited == self.recipe.patience or len(self.history) == self.recipe.epochs
 
     def run_epoch(self, on_step: Callable[[float], None] = lambda epochs_done: None) -> dict[str, float]:
-        epoch, started, cpu_before = len(self.history) + 1, time.perf_counter(), time.process_time()
-        row: dict[str, float] = {"epoch": epoch} | self._train(epoch, on_step)
-        trained = time.perf_counter()
+        if errors := epoch_side_by_side([self], lambda _, epochs_done: on_step(epochs_done)):
+            raise errors.pop(self)
+        return self.history[-1]
+
+    def steps_of_epoch(self) -> Iterator[float]:
+        """Yields the epochs done after each step, so that other seeds can take a turn. Run it in its `lane`."""
+        epoch = len(self.history) + 1
+        row = yield from self._train(epoch)
+        self.lane.take_cpu_generators()
+        with self.costs.counted_as("validation_seconds"), cudnn_choosing(repeatably=True):
+            self._validate(epoch, {"epoch": epoch} | row)
+
+    def _validate(self, epoch: int, row: dict[str, float]) -> None:
         if not self.training_source.are_pictures and not self.training_source.scale.is_usual:
             self.model.input_range = None  # A measurement may lie far beyond all those of training.
         self._settle_batch_norms(epoch)
@@ -131,11 +146,6 @@ class Trainer:
         self.history.append(row)
         if best_row(self.history) is row:
             self.best_weights = self._weights()
-        ended = time.perf_counter()
-        self._spend(training_seconds=trained - started, validation_seconds=ended - trained)
-        # Processor time, so that a busy machine does not make a trial look dearer.
-        self._spend(core_seconds=(time.process_time() - cpu_before) * self.ranks.count)
-        return row
 
     def checkpoint(self) -> bytes:
         is_best = best_row(self.history) is self.history[-1]
@@ -146,7 +156,7 @@ class Trainer:
             "schedule": self.step.schedule.state_dict(),
             "precision": self.step.precision,
             "history": self.history,
-            "spent": dict(self.spent),
+            "spent": dict(self.costs.spent),
         }
         buffer = io.BytesIO()
         torch.save(state, buffer)
@@ -159,11 +169,12 @@ class Trainer:
         self.step.optimiser.load_state_dict(state["optimiser"])
         for parameter, moments in self.step.optimiser.state.items():
             # A fused optimiser needs its moments laid out like the weights, and another device may have saved them.
-            for name in moments.keys() & {"exp_avg", "exp_avg_sq"}:
+            for name in moments.keys() & {"exp_avg", "exp_avg_sq", "momentum_buffer"}:
                 moments[name] = torch.empty_like(parameter).copy_(moments[name])
         self.step.schedule.load_state_dict(state["schedule"])
         self.step.precision = state["precision"]  # A trial that moves to other hardware keeps one precision.
-        self.history, self.spent = state["history"], Counter(state["spent"])
+        self.history = state["history"]
+        self.costs.spent.update(state["spent"])
 
     def best_model(self) -> bytes:
         """The saved model of the best epoch. This ends the training."""
@@ -174,6 +185,7 @@ class Trainer:
 
     def keep_best_epoch(self, steady: LabelledImages | None = None) -> None:
         """`steady` is the training images without their random transforms, if they have any."""
+        self.lane.take_cpu_generators()
         self.model.load_state_dict(self.best_weights)
         best = best_row(self.history)
         self.model.metadata["score"] = {"val_accuracy": best["val_accuracy"], "epoch": best["epoch"]}
@@ -181,30 +193,37 @@ class Trainer:
         sample = torch.arange(0, images, images // DESCRIBED_IMAGES + 1, device=self.device).split(DIAGNOSED_IMAGES)
         self.model.metadata["appearance"] = appearance_of(source.fixed_batch(i).images for i in sample)
 
-    def _train(self, epoch: int, on_step: Callable[[float], None]) -> dict[str, float]:
+    def _train(self, epoch: int) -> Generator[float, None, dict[str, float]]:
         # Every rank draws the same batches and takes its share, so their number does not change what is seen.
         batch_seed, *rank_seeds = np.random.SeedSequence([self.seed, epoch]).generate_state(1 + self.ranks.count)
+        self.lane.take_cpu_generators()
         seed_everything(int(rank_seeds[self.ranks.index]), self.device)
-        generator = torch.Generator(self.device).manual_seed(int(batch_seed))
-        source, recipe = self.training_source, self.recipe
+        generator, recipe = self.draw.generator.manual_seed(int(batch_seed)), self.recipe
         batches = epoch_batches(
-            source.labels, recipe.batch_size, recipe.balanced_sampling, generator, self.epoch_images
+            self.training_source.labels, recipe.batch_size, recipe.balanced_sampling, generator, self.epoch_images
         )
         totals = torch.zeros(2, dtype=torch.float64, device=self.device)
-        mixing = np.random.default_rng(batch_seed)
+        mixing, alpha = np.random.default_rng(batch_seed), recipe.augment.mixup
         self.model.train()
         for number, indices in enumerate(batches):
-            batch = augment(source.batch(indices, generator), recipe.augment, generator)
-            if alpha := recipe.augment.mixup:
-                batch = mix_up(batch, mixing.beta(alpha, alpha), self.model.num_classes)
-            self.model.set_progress((epoch - 1 + number / len(batches)) / recipe.epochs)
-            started = time.perf_counter()
-            totals += self.step(batch)
-            self._spend(step_seconds=time.perf_counter() - started)
-            on_step(epoch - 1 + number / len(batches))
+            epochs_done = epoch - 1 + number / len(batches)
+            with self.costs.counted_as("training_seconds"), self.costs.of_a_step():
+                self.model.set_progress(epochs_done / recipe.epochs)
+                totals += self._learn_from(indices, mixing.beta(alpha, alpha) if alpha else 1.0)
+            yield epochs_done
         loss, correct = self.ranks.total(totals).tolist()
-        self._spend(images=batches.numel())
+        self.costs.add_epoch(len(batches), batches.numel())
         return {"train_loss": loss / batches.numel(), "train_accuracy": correct / batches.numel()}
+
+    def _learn_from(self, indices: torch.Tensor, mixup_share: float) -> torch.Tensor:
+        if not (self.graphed and self.graphed.only_replays):
+            self.lane.take_cpu_generators()
+        if self.graphed:
+            return self.graphed(indices, mixup_share)
+        batch, started = self.draw(indices, mixup_share), time.perf_counter()
+        totals = self.step(batch)
+        self.costs.spent["step_seconds"] += time.perf_counter() - started
+        return totals
 
     def _settle_batch_norms(self, epoch: int) -> None:
         source, size = self.training_source, self.recipe.batch_size
@@ -214,9 +233,6 @@ class Trainer:
         batches = order.tensor_split(max(1, len(order) // size))
         steps = epoch * steps_per_epoch(self.epoch_images, size)
         settle_batch_norms(self.model, steps, (source.fixed_batch(indices).images for indices in batches))
-
-    def _spend(self, **amounts: float) -> None:
-        self.spent.update(amounts)
 
     def _weights(self) -> dict[str, torch.Tensor]:
         return {name: value.to("cpu", copy=True) for name, value in self.model.state_dict().items()}

@@ -4,7 +4,7 @@ from typing import Any
 
 from torch import nn
 
-from capsmodels.routing.matrices import HouseholderMatrices
+from capsmodels.routing.matrices import householder_matrices
 
 
 def parameter_groups(model: nn.Module, weight_decay: float) -> list[dict[str, Any]]:
@@ -17,7 +17,7 @@ def parameter_groups(model: nn.Module, weight_decay: float) -> list[dict[str, An
     Example:
         >>> optimiser = torch.optim.AdamW(capsmodels.parameter_groups(model, weight_decay=0.05), lr=0.003)
     """
-    vectors = {id(module.vectors) for module in model.modules() if isinstance(module, HouseholderMatrices)}
+    vectors = {id(module.vectors) for module in householder_matrices(model)}
     decayed: list[nn.Parameter] = []
     spared: list[nn.Parameter] = []
     for parameter in model.parameters():

@@ -13,7 +13,7 @@ from capsmodels.common.settings import dotted
 from capsmodels.errors import UserError, suggest
 from capsmodels.statistics import Comparison, compare_pairs
 from pipeline import paths
-from pipeline.cluster.terminal import plain_console
+from pipeline.console import plain_console
 from pipeline.evaluation.exports import write_csv
 from pipeline.evaluation.results import EvaluatedStudy, EvaluatedTrial, Group, has_evaluations, read_evaluations
 from pipeline.records import read_records

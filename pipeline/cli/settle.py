@@ -61,7 +61,7 @@ def _repro() -> None:
 
 def _seconds(store: TrialStore, key: str, estimate: float) -> float:
     result = store[key].note("result")
-    return result["summary"]["core_seconds"] if result else estimate
+    return result["summary"].get("card_seconds", result["summary"]["core_seconds"]) if result else estimate
 
 
 def _costs(study: Study, data: dict[str, PreparedData], store: TrialStore) -> dict[str, Costs]:
@@ -109,4 +109,6 @@ def _line(standing: Standing, cost: dict[str, float], goes_on: bool) -> str:
 
 
 def _cost_text(costs: dict[str, float]) -> str:
-    return f"{counted(len(costs), 'trial')}, about {sum(costs.values()) / 60:,.1f} core-minutes of training"
+    return (
+        f"{counted(len(costs), 'trial')}, about {sum(costs.values()) / 60:,.1f} minutes of training on one core or card"
+    )

@@ -26,9 +26,10 @@ from pipeline.store.outputs import record_of
 from pipeline.study.archive import archive_sweep
 from pipeline.study.evaluation import data_settings
 from pipeline.study.plan import axes_of, plan_ablation, plan_study
+from pipeline.study.ranking import MOST_ROWS, ranking
 from pipeline.study.search import Draws, is_range, run_search
 from pipeline.study.settings import Study, SweepSettings, load_study
-from pipeline.study.training import MOST_ROWS, ranking, run_trials
+from pipeline.study.training import run_trials
 from pipeline.study.tuning import by_fold, tuned_variant, write_tuned
 
 

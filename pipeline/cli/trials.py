@@ -14,7 +14,7 @@ from rich.text import Text
 from capsmodels.errors import UserError
 from pipeline import paths
 from pipeline.cli.repro import current_data
-from pipeline.cluster.terminal import plain_console
+from pipeline.console import plain_console
 from pipeline.store.folders import Locks, TrialStore
 from pipeline.store.keys import Catalogue, Trial, differences
 from pipeline.store.outputs import refill_store

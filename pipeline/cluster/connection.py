@@ -26,6 +26,7 @@ from pipeline.settings.reading import read_yaml
 from pipeline.store.code import read_sources, write_sources
 from pipeline.store.folders import Notify
 
+FORWARDED = ("CAPSMODELS_REFERENCE", "CAPSMODELS_NO_GRAPH", "CUDA_DEVICE_MAX_CONNECTIONS")
 LONGEST_SOCKET_FOLDER = 20  # A socket's path may have 107 bytes, and Ray's own part takes most of them.
 CONNECT_SECONDS, JOIN_SECONDS = 4, 18
 START_ATTEMPTS = 3
@@ -55,7 +56,7 @@ def connected(settings: ExecutionSettings, notify: Notify = print) -> Iterator[P
         scratch, address = Path(name), cluster_address(settings)
         # As the working folder, the code comes before any checkout that a worker happens to have.
         write_sources(scratch / "code", list(read_sources()))
-        forwarded = {name: os.environ[name] for name in ("CAPSMODELS_REFERENCE",) if name in os.environ}
+        forwarded = {name: os.environ[name] for name in FORWARDED if name in os.environ}
         runtime_env = {"working_dir": str(scratch / "code"), "env_vars": forwarded}
         runtime_env["worker_process_setup_hook"] = "capsmodels.common.environment.collect_garbage_seldom"
         with joined_ray(address, runtime_env) if address else _embedded_ray(scratch, runtime_env, notify):

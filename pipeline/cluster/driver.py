@@ -7,13 +7,14 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, dataclass, field, replace
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from capsmodels.data.splitting.assignment import SPLITS
 from capsmodels.errors import UserError
 from pipeline import paths
-from pipeline.cluster.jobs import Failure, Job, JobQueue
+from pipeline.cluster.jobs import Failure, Job, JobQueue, are_seeds_of_one_setting
 from pipeline.cluster.settings import ExecutionSettings
 from pipeline.cluster.terminal import Interruption, Progress, noise_to
 from pipeline.data.prepared import PreparedData
@@ -26,6 +27,7 @@ from pipeline.store.provenance import code_provenance
 from pipeline.tracking.tracker import Tracker
 
 MOST_FAILURES_SHOWN = 20
+SEEDS_LIE_WITHIN = 200  # places of each other in a queue, with a setting's other folds between them
 
 
 @dataclass
@@ -74,19 +76,34 @@ class Driver:
     def claim_next(self, queue: JobQueue) -> bool:
         """Lock the next job that has work left, and leave it at the front of the queue."""
         while job := queue.next_job():
-            if not self.locks.claim(job.key):
-                self.elsewhere.append(job)
-            elif left := self.what_is_left(job):
+            if left := self._claim(job, queue):
                 queue.waiting.appendleft(left)
                 return True
-            else:
-                self.locks.release(job.key)
-                self.progress.end(job, "finished by another run")
-                queue.job_ended(job)
         return False
 
     def admit(self, queue: JobQueue) -> Job | None:
-        job = queue.waiting.popleft() if self.claim_next(queue) else None
+        return self._begin(queue.waiting.popleft()) if self.claim_next(queue) else None
+
+    def admit_seeds_of(self, first: Job, most: int, queue: JobQueue) -> list[Job]:
+        """Up to `most` waiting trials that differ from `first` only in their seed."""
+        near = list(islice(queue.waiting, SEEDS_LIE_WITHIN if most else 0))
+        seeds = [job for job in near if are_seeds_of_one_setting(first, job)][:most]
+        for job in seeds:
+            queue.waiting.remove(job)
+        return [self._begin(job) for job in seeds if self._claim(job, queue)]
+
+    def _claim(self, job: Job, queue: JobQueue) -> Job | None:
+        """What is left of it, locked."""
+        if not self.locks.claim(job.key):
+            self.elsewhere.append(job)
+            return None
+        if not (left := self.what_is_left(job)):
+            self.locks.release(job.key)
+            self.progress.end(job, "finished by another run")
+            queue.job_ended(job)
+        return left
+
+    def _begin(self, job: Job) -> Job:
         if isinstance(job, Trial):
             folder = self.store[job.key]
             self._describe(job)

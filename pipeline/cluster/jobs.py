@@ -4,7 +4,7 @@ import re
 import traceback
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import torch
@@ -32,6 +32,17 @@ class MeasurementJob:
 Job = Trial | MeasurementJob
 
 
+def are_seeds_of_one_setting(one: Job, other: Job) -> bool:
+    if not (isinstance(one, Trial) and isinstance(other, Trial)):
+        return False
+    return (one.variant, one.dataset, one.fold, one.inputs) == (
+        other.variant,
+        other.dataset,
+        other.fold,
+        replace(other, seed=one.seed).inputs,
+    )
+
+
 def measurement_jobs(measurements: Iterable[Measurement]) -> list[MeasurementJob]:
     by_trial = defaultdict(list)
     for measurement in measurements:
@@ -41,6 +52,8 @@ def measurement_jobs(measurements: Iterable[Measurement]) -> list[MeasurementJob
 
 class JobQueue:
     """Which jobs run next. A list knows them all beforehand; a search makes them up as results arrive."""
+
+    stops_trials = False  # If it does, each has a worker to itself.
 
     def __init__(self, jobs: Iterable[Job], then: Callable[[], Iterable[Job]] | None = None) -> None:
         """`then` gives more jobs once these have ended, for the same workers."""
@@ -71,6 +84,7 @@ class Failure:
     details: str
     store_is_unwritable: bool = False
     card_is_full: bool = False
+    card_is_broken: bool = False  # for the rest of that process's life
 
     @classmethod
     def of(cls, error: BaseException, job: Job) -> Self:
@@ -88,4 +102,7 @@ class Failure:
             cause = f"another process holds its card. {remedy}. ({text})"
         else:
             cause = " ".join([f"{type(error).__name__}: {text}", *getattr(error, "__notes__", [])])
-        return cls(cause, "".join(traceback.format_exception(error)), isinstance(error, StoreError), card_is_full)
+        details = "".join(traceback.format_exception(error))
+        return cls(
+            cause, details, isinstance(error, StoreError), card_is_full, isinstance(error, torch.AcceleratorError)
+        )

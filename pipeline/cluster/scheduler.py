@@ -4,6 +4,7 @@ import os
 import time
 from collections import Counter, deque
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -82,10 +83,10 @@ class Dispatcher(PickledEmpty, tune.Callback):
 
     def __init__(self, driver: Driver, queue: JobQueue, packer: Packer, scratch: Path) -> None:
         self.driver, self.queue, self.packer, self.scratch = driver, queue, packer, scratch
-        self.assigned: dict[str, Assignment] = {}  # by Tune's id, until they end
+        self.assigned: dict[str, Assignment] = {}  # by Tune's id, with the jobs that have not ended
         self.shared: dict[object, ray.ObjectRef] = {}  # The data, which Ray sends once to each node.
         self.losses: Counter[tuple[str, int]] = Counter()  # of workers, by job and the work that it had saved
-        self.returning: deque[Job] = deque()  # still admitted, and waiting for a new worker or a larger share
+        self.returning: deque[list[Job]] = deque()  # still admitted, and waiting for a new worker or a larger share
         here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
         lasting: Any = ray.remote(num_cpus=0, max_restarts=-1, max_task_retries=-1)(StoreWriter)
         self.writer = lasting.options(scheduling_strategy=here).remote(driver.store.root)
@@ -97,16 +98,16 @@ class Dispatcher(PickledEmpty, tune.Callback):
         if queue.then and not (self.assigned or self.returning or driver.claim_next(queue)):
             queue.waiting, queue.then = deque(queue.then()), None
             driver.progress.count_to(len(queue.waiting))
-        if (job := self.returning.popleft() if self.returning else driver.admit(queue)) is None:
+        if not (jobs := self.returning.popleft() if self.returning else self._admit()):
             return None
-        weights = {}
+        job, weights = jobs[0], {}
         if isinstance(job, Trial):
             for setting, content in read_starting_weights(job.model, job.options, job.recipe["init_from"]).items():
                 weights[setting] = path = self.scratch / job.files[setting]
                 if not path.exists():
                     path.write_bytes(content)
-        placement, data = self.packer.place(job), self._data_for(job)
-        self.assigned[tune_id] = Assignment(job, placement, data, self.writer, Path.cwd(), weights)
+        placement, data = self.packer.place(job, len(jobs)), self._data_for(job)
+        self.assigned[tune_id] = Assignment(jobs, placement, data, self.writer, Path.cwd(), weights)
         return self.assigned[tune_id]
 
     def on_step_end(self, iteration: int, trials: Any, **info: Any) -> None:
@@ -124,15 +125,23 @@ class Dispatcher(PickledEmpty, tune.Callback):
         self.driver.progress.bars.refresh()
 
     def on_trial_result(self, iteration: int, trials: Any, trial: TuneTrial, result: Any, **info: Any) -> None:
-        self.active_at, job = time.monotonic(), self.assigned[trial.trial_id].job
+        self.active_at, assignment = time.monotonic(), self.assigned[trial.trial_id]
+        ended = dict(result.pop("ended"))
         if result["done"] and "epoch" in result:  # A search has stopped it.
             actor: Any = trial.temporary_state.ray_actor
             with suppress(ray.exceptions.RayError):
                 ray.get(actor.save_last_epoch.remote())
-        if isinstance(job, Trial) and not result.get("failure"):
-            self.driver.epochs_saved(job)
+            ended[assignment.jobs[0].key] = None
+        self.assigned[trial.trial_id] = replace(
+            assignment, jobs=[job for job in assignment.jobs if job.key not in ended]
+        )
         if result["done"]:
-            self._end(self.assigned.pop(trial.trial_id), result.pop("failure", None))
+            del self.assigned[trial.trial_id]
+        for job in assignment.jobs:
+            if isinstance(job, Trial) and not ended.get(job.key):
+                self.driver.epochs_saved(job)
+            if job.key in ended:
+                self._end(job, assignment, ended[job.key])
 
     def on_trial_error(self, iteration: int, trials: Any, trial: TuneTrial, **info: Any) -> None:
         """Only losses with no work saved between them count, so a long trial outlives any number of pre-emptions.
@@ -141,18 +150,30 @@ class Dispatcher(PickledEmpty, tune.Callback):
         """
         if (assignment := self.assigned.pop(trial.trial_id, None)) is None:
             return
-        point = assignment.job.key, self.driver.saved_work(assignment.job)
-        self.losses[point] += 1
         details = Path(trial.error_file).read_text(errors="replace") if trial.error_file else ""
-        if self.losses[point] > self.driver.settings.retries:
-            cause = f"lost its worker {self.losses[point]} times in a row. Is the node short of memory or a package?"
-            self._end(assignment, Failure(cause, details))
-        else:
-            self._requeue(assignment.job, "lost its worker, and will go on from what it has saved.", details)
+        points = [(job.key, self.driver.saved_work(job)) for job in assignment.jobs]
+        self.losses.update(points)
+        losses, retries, jobs = (
+            max(self.losses[point] for point in points),
+            self.driver.settings.retries,
+            assignment.jobs,
+        )
+        if losses > retries and len(jobs) == 1:
+            cause = f"lost its worker {losses} times in a row. Is the node short of memory or a package?"
+            self._end(jobs[0], assignment, Failure(cause, details))
+        else:  # One seed may be what kills the process, so after a second loss each goes on alone.
+            for group in [jobs] if losses <= min(1, retries) else [[job] for job in jobs]:
+                self._requeue(group, "lost its worker, and will go on from what it has saved.", details)
 
     def on_experiment_end(self, trials: Any, **info: Any) -> None:
         self._read_progress()
         self._read_progress()  # The first answer may be older than the last job.
+
+    def _admit(self) -> list[Job]:
+        if (job := self.driver.admit(self.queue)) is None:
+            return []
+        others = 0 if self.queue.stops_trials else self.packer.seeds_at_once(job) - 1
+        return [job, *self.driver.admit_seeds_of(job, others, self.queue)]
 
     def _data_for(self, job: Job) -> ray.ObjectRef:
         """A trial gets no test split, so that none can be chosen by it."""
@@ -162,27 +183,30 @@ class Dispatcher(PickledEmpty, tune.Callback):
             self.shared[name] = ray.put(part)
         return self.shared[name]
 
-    def _end(self, assignment: Assignment, failure: Failure | None) -> None:
-        job, placement = assignment.job, assignment.placement
-        if failure and failure.card_is_full and placement.packed:
+    def _end(self, job: Job, assignment: Assignment, failure: Failure | None) -> None:
+        placement = assignment.placement
+        if failure and placement.seeds > 1 and (failure.card_is_full or failure.card_is_broken):
+            self._requeue([job], "met an error of the card beside other seeds, and will go on alone.", failure.cause)
+        elif failure and failure.card_is_full and placement.packed:
             self.packer.enlarge(job, placement)
             message = f"ran out of memory in {placement.gpus:g} of a card, and will go on with a larger share."
-            self._requeue(job, message, failure.cause)
+            self._requeue([job], message, failure.cause)
         else:
             self.driver.end(job, failure)
             self.queue.job_ended(job)
 
-    def _requeue(self, job: Job, message: str, details: str) -> None:
-        self.returning.append(job)
-        self.driver.log(job, f"{message} {details}")
-        self.driver.progress.drop(job, message)
+    def _requeue(self, jobs: list[Job], message: str, details: str) -> None:
+        self.returning.append(jobs)
+        for job in jobs:
+            self.driver.log(job, f"{message} {details}")
+            self.driver.progress.drop(job, message)
 
     def _read_progress(self) -> None:
         epochs_done, notices = ray.get(self.progress)
         self.progress = self.writer.collect_progress.remote()
         for notice in notices:
             self.driver.progress.notify(notice)
-        for job in (assignment.job for assignment in self.assigned.values() if assignment.job.key in epochs_done):
+        for job in (job for each in self.assigned.values() for job in each.jobs if job.key in epochs_done):
             self.driver.advance(job, epochs_done[job.key])
 
 
@@ -211,7 +235,7 @@ class QueueStopper(PickledEmpty, tune.Stopper):
         self.queue, self.assigned = dispatcher.queue, dispatcher.assigned
 
     def __call__(self, trial_id: str, result: dict[str, Any]) -> bool:
-        return not result["done"] and self.queue.should_stop(self.assigned[trial_id].job, result)
+        return not result["done"] and self.queue.should_stop(self.assigned[trial_id].jobs[0], result)
 
     def stop_all(self) -> bool:
         return False

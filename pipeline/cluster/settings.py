@@ -46,7 +46,12 @@ class ExecutionSettings(StrictSettings):
         "auto",
         description="`auto` packs each usable card by the trials' estimated memory. A number is that share of a card.",
     )
-    max_concurrent: int | None = Field(None, ge=1, description="Trials at once. By default, as many as fit.")
+    seeds_at_once: Annotated[int, Field(ge=1, le=32)] | Literal["auto"] = Field(
+        "auto",
+        description="Seeds of a setting that train side by side in one process, and share its CPUs and its part of a "
+        "card. `auto` is 1 on a CPU, and on a GPU as many as fit, up to 8.",
+    )
+    max_concurrent: int | None = Field(None, ge=1, description="Worker processes at once. By default, as many as fit.")
     retries: int = Field(3, ge=0, description="How often in a row a trial may lose its worker without ending an epoch.")
     variants: dict[str, VariantExecution] = Field(default_factory=dict, description="What differs, by variant.")
     experiment: str = Field(

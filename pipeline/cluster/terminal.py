@@ -4,6 +4,7 @@ import math
 import os
 import signal
 import sys
+import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from datetime import timedelta
@@ -12,24 +13,15 @@ from types import FrameType
 from typing import Any
 
 from rich.console import Console
-from rich.progress import BarColumn, TaskID, TextColumn, TimeRemainingColumn
+from rich.progress import BarColumn, Task, TaskID, TextColumn, TimeRemainingColumn
 from rich.progress import Progress as Bars
+from rich.text import Text
 
 from pipeline.cluster.jobs import Job
+from pipeline.console import plain_console
 from pipeline.store.keys import Trial
 
 SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
-
-
-def plain_console(descriptor: int | None = None) -> Console:
-    """Prints users' text as it is, and wraps no path."""
-    file = None
-    if descriptor is not None:
-        file = os.fdopen(descriptor, "w", encoding=sys.stdout.encoding, errors="backslashreplace", closefd=False)
-    console = Console(file=file, markup=False, highlight=False, emoji=False, soft_wrap=True)
-    if not console.is_terminal:
-        console.width = 200
-    return console
 
 
 @contextmanager
@@ -93,6 +85,20 @@ class Interruption:
             raise KeyboardInterrupt
 
 
+def stage_time_left(whole: Task) -> timedelta | None:
+    """At its pace since its first job began. Jobs that start together end together, so the latest pace says nothing."""
+    if not (whole.completed and whole.total and whole.fields["began"]):
+        return None
+    return timedelta(seconds=round((time.monotonic() - whole.fields["began"]) * (whole.total / whole.completed - 1)))
+
+
+class _TimeLeft(TimeRemainingColumn):
+    def render(self, task: Task) -> Text:
+        if "began" not in task.fields:
+            return super().render(task)
+        return Text(str(stage_time_left(task) or ""), style="progress.remaining")
+
+
 class Progress:
     """A bar for each running job on a terminal, and plain lines when piped."""
 
@@ -100,13 +106,13 @@ class Progress:
         self.console, self.stage, self.ended, self.notices = console, stage, 0, set[str]()
         name, status = (TextColumn(f"{{task.{part}}}", markup=False) for part in ("description", "fields[status]"))
         live: dict[str, Any] = dict.fromkeys(("auto_refresh", "redirect_stdout", "redirect_stderr"), False)
-        columns = name, BarColumn(16), status, TimeRemainingColumn()
+        columns = name, BarColumn(16), status, _TimeLeft()
         self.bars = Bars(*columns, console=console, transient=True, speed_estimate_period=math.inf, **live)
-        self.whole, self.running = self.bars.add_task(stage, status=""), dict[str, TaskID]()
+        self.whole, self.running = self.bars.add_task(stage, status="", began=None), dict[str, TaskID]()
 
     def count_to(self, total: int) -> None:
         self.ended = 0
-        self.bars.reset(self.whole, total=total)
+        self.bars.reset(self.whole, total=total, status="", began=None)
 
     def showing(self, total: int) -> AbstractContextManager[Any]:
         self.count_to(total)
@@ -122,8 +128,11 @@ class Progress:
             epochs = job.recipe["epochs"] if isinstance(job, Trial) else None
             self.running[job.key] = self.bars.add_task(job.name, total=epochs, completed=int(epochs_done), status="")
         self.bars.update(self.running[job.key], completed=epochs_done, **status)
+        self._count()
+
+    def _count(self) -> None:
         done = self.ended + sum(bar.percentage / 100 for bar in self.bars.tasks[1:])
-        self.bars.update(self.whole, completed=done)
+        self.bars.update(self.whole, completed=done, began=self.bars.tasks[0].fields["began"] or time.monotonic())
 
     def epoch_ended(self, trial: Trial, scores: dict[str, float]) -> None:
         status = f"epoch {scores['epoch']}/{trial.recipe['epochs']}, validation accuracy {scores['val_accuracy']:.2%}"
@@ -138,7 +147,8 @@ class Progress:
 
     def end(self, job: Job, outcome: str) -> None:
         self.ended, whole = self.ended + 1, self.bars.tasks[0]
-        left = f", about {timedelta(seconds=whole.time_remaining)} left" if whole.time_remaining else ""
-        self.drop(
-            job, f"{outcome} ({self.ended} of {whole.total} jobs ended{'' if self.ended == whole.total else left})"
-        )
+        if job.key in self.running:
+            self.bars.remove_task(self.running.pop(job.key))
+        self._count()
+        left = f", about {remaining} left" if (remaining := stage_time_left(whole)) else ""
+        self.console.print(f"{job.name}: {outcome} ({self.ended} of {whole.total} jobs ended{left})")

@@ -1,4 +1,4 @@
-"""A job in one of Ray's processes, or a trial with DDP in several."""
+"""Jobs in one of Ray's processes, where a setting's seeds train side by side. Or a trial with DDP in several."""
 
 import gc
 import hashlib
@@ -6,7 +6,8 @@ import os
 import platform
 import time
 import uuid
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,7 @@ from ray import tune
 
 from capsmodels.errors import UserError
 from capsmodels.kernels import compiler_works
+from capsmodels.training.lanes import epoch_side_by_side
 from capsmodels.training.recipe import Recipe
 from capsmodels.training.step import tune_process
 from capsmodels.training.trainer import best_row
@@ -41,7 +43,7 @@ class RankLost(Exception):
 class Assignment:
     """All that the driver hands to a worker."""
 
-    job: Job
+    jobs: list[Job]  # one, or several seeds of one setting
     placement: Placement
     data: ray.ObjectRef
     writer: Any
@@ -49,7 +51,7 @@ class Assignment:
     starting_weights: dict[str, Path]  # on the driver's disk, by the setting that names them
 
     def __repr__(self) -> str:
-        return self.job.key  # Tune makes its tags of this.
+        return self.jobs[0].key  # Tune makes its tags of this.
 
     def begin(self, device: torch.device | None = None) -> torch.device:
         """Make this process ready for the job. Returns its device."""
@@ -77,9 +79,9 @@ def measure_on_worker(job: MeasurementJob, assignment: Assignment) -> None:
 class TrialRun:
     """A trial in a worker: it fetches its checkpoint, trains, and sends checkpoints to the store."""
 
-    def __init__(self, trial: Trial, assignment: Assignment, device: torch.device | None = None) -> None:
-        device, data, writer = assignment.begin(device), ray.get(assignment.data), assignment.writer
-        self.key, self.writer, self.reported_at = trial.key, writer, 0.0
+    def __init__(self, trial: Trial, assignment: Assignment, device: torch.device) -> None:
+        data, writer = ray.get(assignment.data), assignment.writer
+        self.trial, self.key, self.writer, self.reported_at = trial, trial.key, writer, 0.0
         recipe, task = Recipe(**trial.recipe), TaskSettings(**trial.task)
 
         def notify(notice: str) -> None:
@@ -100,10 +102,8 @@ class TrialRun:
         self.sending: ray.ObjectRef | None = None
         self.sent_at, self.sent_epochs = time.monotonic(), len(self.trainer.history)
 
-    def run_epoch(self) -> None:
+    def save_epoch(self, started: float) -> None:
         """The next epoch trains while this one's checkpoint is on its way. A finished trial is on the driver's disk."""
-        started = time.monotonic()
-        self.trainer.run_epoch(self._report_progress)
         self.finished, now = self.trainer.finished, time.monotonic()
         if self.finished:
             self._finish()
@@ -128,18 +128,17 @@ class TrialRun:
         if trainer.ranks.count > 1 and len(set(trainer.ranks.gather(_digest_of_tensors(weights)))) > 1:
             raise UserError("its workers ended with different weights. Train this variant with one worker.")
         if self.leads:
-            best, spent = best_row(trainer.history), trainer.spent
+            best, spent = best_row(trainer.history), trainer.costs.spent
             summary = {
                 "best_epoch": best["epoch"],
                 "best_val_accuracy": best["val_accuracy"],
                 "parameters": sum(parameter.numel() for parameter in trainer.model.parameters()),
-                "core_seconds": spent["core_seconds"],
-                "images_per_second": spent["images"] / spent["training_seconds"],
+                **trainer.costs.summary(),
             }
             result = {"history": trainer.history, "summary": summary, "spent": dict(spent), "hardware": self.hardware}
             _received(self.writer.finish.remote(self.key, weights, result | {"precision": trainer.step.precision}))
 
-    def _report_progress(self, epochs_done: float) -> None:
+    def report_progress(self, epochs_done: float) -> None:
         if self.leads and time.monotonic() - self.reported_at > SECONDS_BETWEEN_REPORTS:
             self.reported_at = time.monotonic()
             self.writer.advance.remote(self.key, epochs_done)
@@ -167,9 +166,10 @@ def _received(reply: ray.ObjectRef) -> Any:
 
 
 class JobActor(tune.Trainable):
-    """Trains one epoch a step, or makes a job's measurements in one, and is then reused for the next job.
+    """Trains one epoch of its seeds a step, or makes a job's measurements in one, and is then reused for the next.
 
-    An error in a job is reported as its result, since it would only recur. A job whose actor dies is tried again.
+    A step's result lists the jobs that have `ended`, each with its failure if it has one, since an error would only
+    recur. A job whose actor dies is tried again.
     """
 
     device_is_broken = False
@@ -187,39 +187,69 @@ class JobActor(tune.Trainable):
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
         self.assignment: Assignment = new_config["assignment"]
-        self.run: TrialRun | None = None
+        self.runs: list[TrialRun] | None = None
         return True
 
     def step(self) -> dict[str, Any]:
         if self.device_is_broken:
             os._exit(1)  # A CUDA error outlasts its job. Tune gives the next one a new process.
-        job = self.assignment.job
-        try:
-            if isinstance(job, MeasurementJob):
-                measure_on_worker(job, self.assignment)
-                return {"done": True}
-            if self.assignment.placement.workers == 1:
-                return self._train_one_epoch(job)
-            return {"done": True, "failure": train_data_parallel(job, self.assignment, self.logdir)}
-        except (RankLost, ray.exceptions.RayActorError, ray.exceptions.ObjectLostError):
-            raise
-        except Exception as error:
-            if self.run:
-                self.run.let_checkpoint_arrive()
-            self.run, self.device_is_broken = None, isinstance(error, torch.AcceleratorError)
-            return {"done": True, "failure": Failure.of(error, job)}
+        assignment, job = self.assignment, self.assignment.jobs[0]
+        self.ended: dict[str, Failure | None] = {}
+        if isinstance(job, Trial) and assignment.placement.workers == 1:
+            self._train_one_epoch()
+        else:
+            with self._failing(job):
+                if isinstance(job, Trial):
+                    self.ended[job.key] = train_data_parallel(job, assignment, self.logdir)
+                else:
+                    measure_on_worker(job, assignment)
+                    self.ended[job.key] = None
+        scores = self.runs[0].trainer.history[-1] if self.runs else {}
+        return {"done": not self.runs, "ended": list(self.ended.items()), **scores}
 
     def save_last_epoch(self) -> None:
         """The driver calls this when a search stops the trial."""
-        assert self.run
-        self.run.send_checkpoint()
-        self.run.let_checkpoint_arrive()
+        for run in self.runs or []:
+            run.send_checkpoint()
+            run.let_checkpoint_arrive()
 
-    def _train_one_epoch(self, trial: Trial) -> dict[str, Any]:
-        self.run = self.run or TrialRun(trial, self.assignment)
-        if not self.run.finished:
-            self.run.run_epoch()
-        return {"done": True} if self.run.finished else {"done": False, **self.run.trainer.history[-1]}
+    def _train_one_epoch(self) -> None:
+        if self.runs is None:
+            self._begin_runs()
+        assert self.runs is not None
+        started, runs = time.monotonic(), {run.trainer: run for run in self.runs if not run.finished}
+        try:
+            errors = epoch_side_by_side(list(runs), lambda trainer, done: runs[trainer].report_progress(done))
+        except Exception as error:  # Of the card or the store, and so of them all.
+            errors = dict.fromkeys(runs, error)
+        for trainer, run in runs.items():
+            with self._failing(run.trial, run):
+                if trainer in errors:
+                    raise errors.pop(trainer)
+                run.save_epoch(started)
+        self.ended |= {run.key: None for run in self.runs if run.finished and run.key not in self.ended}
+        self.runs = [run for run in self.runs if run.key not in self.ended]
+
+    def _begin_runs(self) -> None:
+        self.runs, device = [], None
+        for trial in self.assignment.jobs:
+            assert isinstance(trial, Trial)
+            with self._failing(trial):
+                device = device or self.assignment.begin()
+                self.runs.append(TrialRun(trial, self.assignment, device))
+
+    @contextmanager
+    def _failing(self, job: Job, run: TrialRun | None = None) -> Iterator[None]:
+        """An error in the block ends that job alone."""
+        try:
+            yield
+        except (RankLost, ray.exceptions.RayActorError, ray.exceptions.ObjectLostError):
+            raise
+        except Exception as error:
+            if run:
+                run.let_checkpoint_arrive()
+            self.ended[job.key] = failure = Failure.of(error, job)
+            self.device_is_broken = self.device_is_broken or failure.card_is_broken
 
 
 def train_data_parallel(trial: Trial, assignment: Assignment, scratch: str) -> Failure | None:
@@ -228,10 +258,12 @@ def train_data_parallel(trial: Trial, assignment: Assignment, scratch: str) -> F
     from ray.train.torch import TorchConfig, TorchTrainer, get_device
 
     def train_one_rank() -> None:
-        run = TrialRun(trial, assignment, get_device() if torch.cuda.is_available() else None)
+        run = TrialRun(trial, assignment, assignment.begin(get_device() if torch.cuda.is_available() else None))
         try:
             while not run.finished:
-                run.run_epoch()
+                started = time.monotonic()
+                run.trainer.run_epoch(run.report_progress)
+                run.save_epoch(started)
         finally:
             run.let_checkpoint_arrive()
 

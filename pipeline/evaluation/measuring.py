@@ -10,7 +10,8 @@ import numpy as np
 import torch
 
 import capsmodels
-from capsmodels.common.devices import tensor_float32
+from capsmodels.common.devices import cudnn_choosing, tensor_float32
+from capsmodels.routing.matrices import formed_at_once, householder_matrices
 from pipeline.data.prepared import PreparedData
 from pipeline.evaluation.question import DISTURBED, Answer, NotApplicable
 from pipeline.evaluation.results import without_arrays
@@ -41,16 +42,22 @@ class Measurement:
 def measure(job: Measurement, weights: bytes, data: PreparedData, device: torch.device) -> bytes:
     """The answer, as the store keeps it."""
     data = data.fold(job.fold)
-    model = capsmodels.model_from_bytes(weights).to(device).requires_grad_(False)
+    model = capsmodels.model_from_bytes(weights).to(device, non_blocking=True).requires_grad_(False)
     model.input_scale = None  # Every question works on pixels, whatever scale the data came on.
+    model.checks_range = job.timed  # The check waits for the card, and prepared data cannot be on another scale.
     test, validation = map(build_task(TaskSettings(**job.task), data).bind_split, (data.test, data.val))
     subject = Subject(model, test, validation, job.batch_size, device, job.featured, job.seed)
     question = QUESTIONS.get(job.question)
     torch.manual_seed(0)  # An answer must not depend on what the process did before.
-    # Questions use many shapes a few times each. Tuning cuDNN for each costs more than it saves, except in a timing.
-    torch.backends.cudnn.benchmark = job.timed
+    # It saves a card's launches. A timing or a count of operations is of the model as a user would call it.
+    orthogonal = [] if job.timed or device.type == "cpu" else householder_matrices(model)
     try:
-        with torch.no_grad(), tensor_float32("none"):
+        with (
+            torch.no_grad(),
+            tensor_float32("none"),
+            cudnn_choosing(repeatably=not job.timed),
+            formed_at_once(orthogonal),
+        ):
             answer = question.measure(subject, question.Settings.model_validate(job.settings))
     except NotApplicable as reason:
         answer = Answer(not_applicable=str(reason))

@@ -19,7 +19,8 @@ from capsmodels.statistics import Spread, spread
 from pipeline.evaluation.question import OUTCOME, Answer
 from pipeline.records import TrialRecord, too_new
 
-FORMAT_VERSION = 3  # 2 has no looks, added seeds or data sets. 1 has no `images` either, and its answers no `key`.
+# 3 has no `card_seconds`. 2 has no looks, added seeds or data sets. 1 has no `images`, and its answers no `key`.
+FORMAT_VERSION = 4
 NUMBERS_FILE = "evaluation.json"
 ARRAYS_FILE = "arrays.npz"
 DATASETS = "datasets"  # With several, this folder has a folder for each, and `LABELS_FILE` gives their order.

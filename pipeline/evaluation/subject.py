@@ -57,10 +57,8 @@ class Subject:
 
     def load(self, indices: Tensor, source: Source | None = None) -> Batch:
         """The test images at these positions, on the device."""
-        images, labels, targets = (self.test if source is None else source).fixed_batch(indices)
-        return Batch(
-            images.to(self.device), labels.to(self.device), targets if targets is None else targets.to(self.device)
-        )
+        parts: Any = (self.test if source is None else source).fixed_batch(indices)
+        return Batch._make(part if part is None else part.to(self.device, non_blocking=True) for part in parts)
 
     def batches(self, count: int | None, source: Source | None = None) -> Iterator[Batch]:
         """A random `count` test images, the same for every model, or all for `None`. `source` names another split."""
@@ -100,7 +98,8 @@ class Subject:
             fresh = untrained_model(  # The public one would fetch a backbone's trained weights.
                 model.name, input_shape=model.input_shape, num_classes=model.num_classes, **model.options
             )
-        fresh.to(self.device).requires_grad_(False)
+        fresh.to(self.device, non_blocking=True).requires_grad_(False)
+        fresh.checks_range = False
         fresh.input_mean.copy_(model.input_mean)
         fresh.input_std.copy_(model.input_std)
         # With batch norm's starting statistics the signal fades to almost nothing, which makes a poor control.

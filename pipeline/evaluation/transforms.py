@@ -10,10 +10,10 @@ from torch import Tensor
 def warp(images: Tensor, matrices: Tensor, offsets: Tensor | None = None) -> Tensor:
     """Move the pixel at p = (right, down) from the centre to `matrices @ p + offsets`. The edge is repeated."""
     height, width = images.shape[2:]
-    inverse = torch.linalg.inv(matrices)
+    inverse = torch.linalg.inv_ex(matrices).inverse  # `inv` waits for the card, to check the result.
     back = torch.zeros_like(inverse[:, :, :1]) if offsets is None else -inverse @ offsets[:, :, None]
     # affine_grid measures in half-widths and half-heights; without this a rotation would shear an oblong image.
-    half = images.new_tensor([width / 2, height / 2])
+    half = torch.tensor([width / 2, height / 2]).to(images, non_blocking=True)
     theta = torch.cat([inverse * half, back], dim=2) / half[:, None]
     grid = F.affine_grid(theta, list(images.shape), align_corners=False)
     return F.grid_sample(images, grid, padding_mode="border", align_corners=False)

@@ -1,8 +1,7 @@
-"""Between the store and `outputs/`: stages export finished trials, and a store that lacks them is refilled."""
+"""Between the store and `outputs/`: the record of a finished trial, and refilling a store that lacks it."""
 
 import json
 import re
-import shutil
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -11,13 +10,11 @@ from capsmodels.errors import UserError
 from capsmodels.metrics import val_score
 from pipeline import paths
 from pipeline.data.prepared import load_prepared
-from pipeline.records import TrialRecord, checksum, read_records, weights_path, write_records
+from pipeline.records import TrialRecord, checksum, read_records, weights_path
 from pipeline.settings.reading import read_yaml
-from pipeline.store.folders import KEY_PATTERN, RESULTS, Locks, Notify, TrialStore, read_sealed, write_sealed
+from pipeline.store.exporting import NOTES_FILE
+from pipeline.store.folders import KEY_PATTERN, RESULTS, Locks, Notify, TrialStore, read_sealed
 from pipeline.store.keys import Trial
-
-NOTES_FILE = "store-notes"
-EXPORTED_NOTES = ("description", "result", "kept")
 
 
 def record_of(trial: Trial, store: TrialStore) -> TrialRecord:
@@ -29,6 +26,7 @@ def record_of(trial: Trial, store: TrialStore) -> TrialRecord:
         **{n: getattr(trial, n) for n in ("key", "name", "group", "model", "options", "recipe", "seed", "overrides")},
         **{name: summary[name] for name in ("best_epoch", "parameters", "core_seconds", "images_per_second")},
         **{name: result[name] for name in ("history", "precision", "hardware", "weights_sha256")},
+        card_seconds=summary.get("card_seconds"),
         val_accuracy=summary["best_val_accuracy"],
         commit=description["commit"],
         data_hash=description["data_hash"],
@@ -39,20 +37,6 @@ def record_of(trial: Trial, store: TrialStore) -> TrialRecord:
         best_val_score=max(map(val_score, result["history"])),
         kept=description["trial"]["code_hash"] != trial.code_hash,
     )
-
-
-def export_trials(trials: list[Trial], store: TrialStore, folder: Path) -> list[TrialRecord]:
-    """As copies: DVC would undo a link, and either copy can mend the other."""
-    records = [record_of(trial, store) for trial in trials]
-    notes = {trial.key: {name: store[trial.key].note(name) for name in EXPORTED_NOTES} for trial in trials}
-    with store.lock("outputs"):
-        shutil.rmtree(folder, ignore_errors=True)
-        folder.mkdir(parents=True)
-        for trial in trials:
-            shutil.copyfile(store[trial.key].weights, weights_path(folder, trial.key))
-        write_sealed(folder / NOTES_FILE, json.dumps(notes).encode())
-        write_records(folder, records)
-    return records
 
 
 def refill_store(store: TrialStore, notify: Notify) -> None:

@@ -34,7 +34,7 @@ OWN_FILES = (
 def write_plan() -> None:
     notes = TrialStore(paths.trial_store())["plan"]
     sources = read_sources() | read_files(Path(), paths.PARAMS.name)
-    inputs = [str(Path.cwd()), str(Path.home()), _digest_of(sources)]
+    inputs = [str(Path.cwd()), str(Path.home()), digest_of_files(sources)]
     last = notes.note("last")
     if last and last["state"] == [*inputs, listing(map(Path, last["data"])), _written()]:
         return
@@ -97,8 +97,8 @@ def _entries(path: Path, visited: set[str]) -> Iterator[object]:
 
 
 def _written() -> str:
-    return _digest_of(read_files(Path(), str(paths.PLAN), str(paths.ABLATION_INDEX)))
+    return digest_of_files(read_files(Path(), str(paths.PLAN), str(paths.ABLATION_INDEX)))
 
 
-def _digest_of(files: dict[str, bytes]) -> str:
+def digest_of_files(files: dict[str, bytes]) -> str:
     return digest({name: hashlib.sha256(content).hexdigest() for name, content in files.items()})

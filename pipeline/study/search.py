@@ -105,6 +105,8 @@ class Draws:
 
 
 class Search(JobQueue):
+    stops_trials = True
+
     def __init__(self, draws: Draws, driver: Driver) -> None:
         super().__init__([])
         settings = draws.settings

@@ -36,7 +36,7 @@ class Costs:
         return all(self._is_finished(self.catalogue.locate(trial)) for trial in planned)
 
     def of_begun_looks(self) -> dict[str, float]:
-        """Core-seconds by trial key, for the seeds that `settled` lists already."""
+        """Seconds of a card, or else of a core, by trial key, for the seeds that `settled` lists already."""
         added = {
             Member(stage, group): seeds for stage, plan in self.plans.items() for group, seeds in plan.added.items()
         }
@@ -51,7 +51,8 @@ class Costs:
         costs = dict[str, float]()
         for member, seeds in added.items():
             first = self._trials(member, self.plans[member.stage].seeds)
-            each = fmean(record_of(trial, self.store).core_seconds for trial in first)
+            records = [record_of(trial, self.store) for trial in first]
+            each = fmean(record.card_seconds or record.core_seconds for record in records)
             costs |= {trial.key: each for trial in self._trials(member, seeds) if not self._is_finished(trial)}
         return costs
 

@@ -1,17 +1,11 @@
 """Train what the store lacks, say why, and export and rank the results."""
 
 import re
-import statistics
 from collections import defaultdict
 from contextlib import suppress
 from functools import partial
 from itertools import chain, product
-from operator import attrgetter
 from pathlib import Path
-
-import psutil
-from rich.table import Table
-from rich.text import Text
 
 from capsmodels.errors import UserError, suggest
 from pipeline import paths
@@ -20,17 +14,22 @@ from pipeline.cluster.jobs import JobQueue, MeasurementJob, measurement_jobs
 from pipeline.cluster.running import run_on_ray
 from pipeline.records import TrialRecord, by_seed
 from pipeline.settings.datasets import naming
+from pipeline.store.code import versions_in
+from pipeline.store.exporting import export_trials
+from pipeline.store.imports import is_ours
 from pipeline.store.keys import Catalogue, Trial
-from pipeline.store.outputs import export_trials, record_of
+from pipeline.store.outputs import record_of
 from pipeline.study.evaluation import checked_data, data_settings
+from pipeline.study.finished_stages import dvc_process, note_finished
 from pipeline.study.measurements import MeasurementPlan, still_to_make
 from pipeline.study.plan import plan_study
 from pipeline.study.planned import note_added_seeds
 from pipeline.study.preflight import check_buildable, longest_first
+from pipeline.study.ranking import print_rankings
 from pipeline.study.settings import Study
 from pipeline.tasks import build_task
 
-MOST_ROWS, MOST_REASONS = 40, 5
+MOST_REASONS = 5
 
 
 def run_stage(study: Study, stage: str) -> None:
@@ -61,21 +60,23 @@ def run_stage(study: Study, stage: str) -> None:
             _offer_best_models([trial for trial in trials if trial.stage == "train"], part, driver)
         for name in (name for name in stages if name != "train"):
             _tag_settings(name.replace("ablate@", "ablation."), [each for each in trials if each.stage == name], driver)
-        records = export_trials(
-            [trial for trial in trials if trial.stage == stage], driver.store, paths.exported(stage)
+        records = {name: [record_of(trial, driver.store) for trial in trials if trial.stage == name] for name in stages}
+        export_trials(records[stage], driver.store, paths.exported(stage))
+        print_rankings(records[stage], driver.progress.console)
+    is_tracked = all(map(driver.tracker.run_id, [*stages, *(trial.key for trial in trials)]))
+    if is_tracked:  # Otherwise the next run tries MLflow again.
+        uses_more = any(
+            trial.files or not all(map(is_ours, trial.code_files.keys() - versions_in(trial.code_files)))
+            for trial in trials
         )
-        for label in data:
-            table = ranking([record for record in records if record.dataset == label])
-            driver.progress.console.print(*([f"On {label}:"] if label else []), table)
+        for name in stages:
+            note_finished(name, records[name], driver.store, uses_more)
 
 
 def _is_a_whole_run() -> bool:
     """Whether DVC runs this stage, and has not been told which training stages to run. It does not tell a stage."""
-    for parent in psutil.Process().parents():
-        with suppress(psutil.Error):
-            if any(Path(word).name == "dvc" for word in parent.cmdline()[:3]):
-                return not any(re.fullmatch(r"(.*:)?(train|ablate.*)", word) for word in parent.cmdline())
-    return False
+    dvc = dvc_process()
+    return dvc is not None and not any(re.fullmatch(r"(.*:)?(train|ablate.*)", word) for word in dvc.cmdline())
 
 
 def _measurements_ahead(study: Study, trials: list[Trial], driver: Driver) -> list[MeasurementJob]:
@@ -153,32 +154,3 @@ def _tag_settings(tag: str, trials: list[Trial], driver: Driver) -> None:
         if tags.get(tag) != settings.get(key) and folder.note("study") == {"name": driver.tracker.study}:
             folder.write_note("tags", tags | {tag: settings.get(key)})
             driver.tracker.update(key)
-
-
-def ranking(records: list[TrialRecord]) -> Table:
-    """Finished trials by what they were all chosen by on validation, or else by accuracy. The test split has no say."""
-    choices = {record.recipe.get("choose_by", "accuracy") for record in records}
-    choice = choices.pop() if len(choices) == 1 else "accuracy"
-    score = attrgetter("val_accuracy" if choice == "accuracy" else "val_score")
-    groups = defaultdict(list)
-    for record in by_seed(records):
-        groups[record.group].append(record)
-    ranked = sorted(groups.items(), key=lambda group: -statistics.fmean(map(score, group[1])))
-    table = Table("Rank", box=None, caption_justify="left")
-    table.add_column("Setting", overflow="fold")
-    for heading in (f"Validation {choice.replace('_', ' ').replace('auc', 'AUC')}", "Seeds", "Parameters", "Images/s"):
-        table.add_column(heading, justify="right")
-    for rank, (label, seeds) in enumerate(ranked[:MOST_ROWS], start=1):
-        accuracies = list(map(score, seeds))
-        spread = f" ± {100 * statistics.stdev(accuracies):.2f}" if len(seeds) > 1 else ""
-        table.add_row(
-            str(rank),
-            Text(label),
-            f"{statistics.fmean(accuracies):.2%}{spread}",
-            str(len(seeds)),
-            f"{seeds[0].parameters:,}",
-            f"{statistics.fmean(record.images_per_second for record in seeds):,.0f}",
-        )
-    if len(ranked) > MOST_ROWS:
-        table.caption = f"{len(ranked) - MOST_ROWS} more settings are in MLflow."
-    return table

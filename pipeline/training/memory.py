@@ -13,7 +13,7 @@ from pipeline.training.building import build_model
 
 PROCESS_BYTES = 800 * 2**20  # CUDA's context and libraries, which lie outside torch's allocator.
 WORKSPACE_BYTES = 512 * 2**20  # for cuDNN and cuBLAS
-COPIES_OF_WEIGHTS = 8  # The weights, two moments, gradients in the graph and out of it, and casts.
+COPIES_OF_WEIGHTS = 18  # The weights and two moments, four times while a graph is checked; gradients; and casts.
 COPIES_OF_ACTIVATIONS = 4  # Those kept and their gradients, in the graph's pool and in the eager steps that check it.
 
 

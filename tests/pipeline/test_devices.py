@@ -1,11 +1,14 @@
 """Trials, questions and `predict` away from the CPU: on the stand-in everywhere, and on a card where there is one."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
 
 import capsmodels
 from capsmodels.training.recipe import Recipe
+from pipeline.evaluation.measuring import Measurement, measure
 from pipeline.evaluation.question import NotApplicable
 from pipeline.evaluation.subject import Subject
 from pipeline.extensions import QUESTIONS
@@ -13,7 +16,7 @@ from pipeline.tasks import TaskSettings, build_task
 from pipeline.training.building import build_trainer
 from tests.support.evaluating import TINY, blotches, tiny_study
 from tests.support.pictures import picture, save
-from tests.support.stand_in import WrongDevice, stand_in_gpu
+from tests.support.stand_in import WrongDevice, counted_waits, stand_in_gpu
 from tests.support.trials import TINY_OPTIONS, bars
 
 EVERY_AUGMENTATION = {"shift": 2, "flip": True, "rotate": 10, "scale": 0.1, "erase": 0.5, "crop": 24}
@@ -103,3 +106,14 @@ def test_a_planted_fault_that_a_cpu_lets_through_stops_the_trial(device, fault):
     run_epoch(torch.device("cpu"))
     with pytest.raises((RuntimeError, TypeError) if device.type == "cuda" else WrongDevice):
         run_epoch(device)
+
+
+def test_the_default_questions_seldom_wait_for_the_card():
+    data, study = blotches(["a", "b", "c"]), tiny_study(TINY, [0])
+    model = capsmodels.create_model("orthcaps_s", data.train.images.shape[1:], 3, **TINY["orthcaps_s"]["options"])
+    weights, unused = capsmodels.model_to_bytes(model), ("key", "trial", "name", Path(), False, False)
+    with stand_in_gpu() as device, counted_waits() as waits:
+        for name in set(QUESTIONS.names()) - {"cost"}:
+            settings = QUESTIONS.get(name).Settings().model_dump()
+            measure(Measurement(name, settings, study.task.model_dump(), 128, False, 0, *unused), weights, data, device)
+    assert 20 < len(waits) < 200

@@ -7,8 +7,8 @@ import pytest
 @pytest.mark.parametrize(
     ("modules", "spared"),
     [
-        ("stages.plan, stages.prepare, stages.report, stages.archive, pipeline.tracking.runs", "torch"),
-        ("stages.train, stages.evaluate", "ray"),
+        ("stages.plan, stages.prepare, stages.report, stages.archive, stages.ablate, pipeline.tracking.runs", "torch"),
+        ("pipeline.study.training, stages.evaluate", "ray"),
     ],
 )
 def test_what_takes_seconds_to_import_is_left_to_those_who_use_it(modules, spared):

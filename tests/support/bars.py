@@ -49,14 +49,16 @@ def assert_resuming_changes_nothing(new_trainer):
 
 
 def assert_a_graph_changes_nothing(new_trainer):
-    """On a card, over two epochs, and also after a resume."""
+    """Over two epochs. A resumed run repeats it bit for bit, and an eager one but for the optimiser's rounding."""
     graphed, eager, resumed = (new_trainer() for _ in range(3))
-    eager.step.differentiate = eager.step.eager_pass
+    eager.graphed = None
     graphed.run_epoch()
     resumed.restore(graphed.checkpoint())
     for trainer in (graphed, eager, eager, resumed):
         trainer.run_epoch()
-    assert graphed.step.differentiate.graph and resumed.step.differentiate.graph
-    for trainer in (graphed, resumed):
-        torch.testing.assert_close(trainer.model.state_dict(), eager.model.state_dict())
-        assert trainer.history == [pytest.approx(row) for row in eager.history]
+    assert graphed.graphed.only_replays and resumed.graphed.only_replays
+    torch.testing.assert_close(resumed.model.state_dict(), graphed.model.state_dict(), rtol=0, atol=0)
+    assert resumed.history == graphed.history
+    # Adam makes a full step of any rounding in a gradient that should be zero, so the losses are what can be compared.
+    losses = [[row["train_loss"] for row in trainer.history] for trainer in (graphed, eager)]
+    assert losses[0] == pytest.approx(losses[1], rel=0.02 if graphed.step.precision == "bfloat16" else 1e-3)

@@ -47,7 +47,7 @@ def same_weights(first, second):
 
 
 def interrupt_after(monkeypatch, epoch):
-    def ended(self, row):
+    def ended(self, row, whose):
         if row["epoch"] == epoch:
             raise KeyboardInterrupt
 

@@ -45,10 +45,11 @@ class Puppet(OrthCapsS):
             time.sleep(0.05)
         # Dropout makes the result depend on the global random state too.
         loss, scores = super().loss(torch.dropout(images, 0.1, True), labels, targets)
-        return self._fail(loss) if (strings / "faulty").exists() else loss, scores
+        for path in strings.glob(f"seed-{self.metadata['seed']}-*"):
+            self._fail(loss, path.name.rpartition("-")[2])
+        return self._fail(loss, self.options["fault"]) if (strings / "faulty").exists() else loss, scores
 
-    def _fail(self, loss):
-        fault = self.options["fault"]
+    def _fail(self, loss, fault):
         if fault == "raises":
             raise ZeroDivisionError(f"the puppet fell, holding {os.environ.get('MLFLOW_TRACKING_TOKEN')}")
         if fault == "memory":

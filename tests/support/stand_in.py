@@ -14,6 +14,7 @@ from torch.utils._pytree import tree_leaves
 DEVICE = torch.device("xpu", 0)
 MAY_MIX = {"copy_", "__set__", "_has_compatible_shallow_copy_type", "view_as", "expand_as", "reshape_as", "grad"}
 INDEXING = {"__getitem__", "__setitem__"}
+READING = {"item", "tolist", "__bool__", "__int__", "__float__", "nonzero", "equal", "bincount", "linalg_inv"}
 
 
 class WrongDevice(RuntimeError):
@@ -24,6 +25,30 @@ class WrongDevice(RuntimeError):
 def stand_in_gpu():
     with _Rules(), mock.patch.object(torch, "Generator", _Generator):
         yield DEVICE
+
+
+@contextmanager
+def counted_waits():
+    """Inside `stand_in_gpu`. Gives a list of the calls at which CUDA would wait for the card."""
+    with _Waits() as mode:
+        yield mode.calls
+
+
+class _Waits(TorchFunctionMode):
+    def __init__(self):
+        super().__init__()
+        self.calls = []
+
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        name, kwargs = function.__name__, kwargs or {}
+        result, given = function(*args, **kwargs), _tensors(args)
+        from_gpu, to_gpu = bool(given) and _on_gpu(given[0]), any(map(_on_gpu, _tensors(result)))
+        is_queued = kwargs.get("non_blocking") or any(each is True for each in args)
+        copies = name in ("to", "cpu") and from_gpu != to_gpu and not is_queued
+        has_mask = name in INDEXING and any(each.dtype == torch.bool for each in _tensors(args[1]))
+        if copies or (name in ("tensor", "new_tensor") and to_gpu) or (from_gpu and (name in READING or has_mask)):
+            self.calls.append(name)
+        return result
 
 
 class _Generator(torch.Generator):

@@ -2,6 +2,8 @@
 
 import importlib
 import json
+import os
+import tempfile
 import warnings
 from functools import partial
 from unittest import mock
@@ -16,9 +18,19 @@ from capsmodels.kernels import choice, gpu
 from capsmodels.kernels.gpu import twin
 from capsmodels.kernels.gpu.availability import is_interpreted
 
+CACHES = tempfile.TemporaryDirectory()
+
 
 def _routing(iterations, leaky=False):
     return lambda children, weights, bias=None: choice.vote_and_route(children, weights, iterations, leaky, bias)
+
+
+def _over_children(alpha, slope):
+    def run(children, *learned):
+        made = gpu.AttentionOverChildren(alpha, slope)
+        return (made.reference if children.dtype == torch.float64 else made.or_reference)(children, *learned)
+
+    return run
 
 
 def _over_votes(kernel):
@@ -47,6 +59,11 @@ CASES = {
     "dynamic, leaky, with a bias": (_routing(4, leaky=True), (2, 3, 5), (5, 3, 3, 5), (5, 3)),
     "dynamic, one iteration and one image": (_routing(1), (1, 3, 1), (3, 3, 2, 1)),
     "dynamic, shared weights": (_routing(2), (15, 2, 9), (9, 1, 9, 9)),
+    "dynamic, several tiles each way": (_routing(2), (67, 37, 7), (2, 37, 17, 7)),
+    "dynamic, sums in parts": (_routing(2), (1, 133, 8), (2, 133, 3, 8)),
+    "dynamic, gradients in parts": (_routing(1), (515, 3, 2), (2, 1, 3, 2)),
+    "attention over children": (_over_children(1.5, 0.01), (19, 5, 3), (3, 7, 3), (3, 7), (3, 7, 7), (3, 7, 7)),
+    "attention over children, softmax": (_over_children(1, 1.0), (3, 2, 17), (2, 3, 17), (2, 3), (2, 3, 3), (2, 3, 3)),
     "vote attention": (partial(choice.vote_and_attend, alpha=1.5), (3, 5, 3), (7, 5, 5, 3)),
     "vote attention, softmax": (partial(choice.vote_and_attend, alpha=1), (3, 3, 5), (3, 1, 3, 5)),
     "EM, E-step": (_over_votes("VoteQuadratic"), (3, 9, 16), (3, 9, 4, 4), (3, 3, 16), (3, 3, 32)),
@@ -60,6 +77,16 @@ MODELS = {
         (1, 5, 3),
         ORTHCAPS | {"blocks": 3},
         {"Squash", "PruneMask", "Householder", "AttentionRouting", "ResidualSum", "Entmax15"},
+    ),
+    "orthcaps_d authors": (
+        (1, 9, 7),
+        ORTHCAPS | {"preset": "authors", "blocks": 1, "dropout": 0, "primary_types": 2},
+        {"PruneMask", "Householder", "AttentionOverChildren"},
+    ),
+    "orthcaps_s authors": (
+        (1, 9, 7),
+        ORTHCAPS | {"preset": "authors", "dropout": 0, "orthogonal": False},
+        {"PruneMask", "AttentionOverChildren"},
     ),
     "capsnet": ((1, 17, 19), CAPSNET, {"Squash", "DynamicRouting"}),
     "matrix_capsnet": (
@@ -82,11 +109,10 @@ def trust(kernel, inputs):
     return twin.Verdict(repr(kernel), "", "")
 
 
-def start(judge=twin.judge, speedup=2.0):
-    """On a card these shapes are too small to gain from a kernel, and no test may depend on a clock."""
+def start(judge=twin.judge):
+    os.environ["XDG_CACHE_HOME"] = tempfile.mkdtemp(dir=CACHES.name)  # A pass that was remembered would hide a fault.
     twin.VERDICTS.clear()
     twin.judge = judge
-    twin._speedup = lambda *_: speedup
     torch.manual_seed(0)
 
 
@@ -142,7 +168,7 @@ def check_extremes():
 
 def small_model(name):
     shape, options, _ = MODELS[name]
-    model = capsmodels.create_model(name, shape, 3, **options)
+    model = capsmodels.create_model(name.split()[0], shape, 3, **options)
     return model.to(device()), torch.rand(5, *shape).to(device()), (torch.arange(5) % 3).to(device())
 
 
@@ -189,10 +215,10 @@ def train_with_a_faulty_kernel(fault):
     return [str(each.message) for each in heard if each.category is UserWarning], losses, used()
 
 
-def verdict_on_squash(speedup, width):
-    start(speedup=speedup)
-    with mock.patch.object(twin, "is_interpreted", lambda: False):
-        x = torch.randn(3, width, device=device(), requires_grad=True)
+def verdict_on_squash(width):
+    start()
+    for rows in (1, 3):
+        x = torch.randn(rows, width, device=device(), requires_grad=True)
         ran = type(gpu.Squash().or_reference(x).grad_fn).__name__
     (verdict,) = twin.VERDICTS.values()
     return ran == "_TwinFunctionBackward", verdict.unused_because, verdict.is_fault

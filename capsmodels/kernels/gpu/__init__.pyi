@@ -7,3 +7,4 @@ from .pruning import PruneMask as PruneMask
 from .residual import ResidualSum as ResidualSum
 from .rows import Entmax15 as Entmax15
 from .rows import Squash as Squash
+from .shared_votes import AttentionOverChildren as AttentionOverChildren

@@ -1,11 +1,31 @@
-"""Loading, storing and multiplying stacks of small matrices inside a kernel. All arithmetic is in float32.
+"""Loading, storing and multiplying stacks of small matrices inside a kernel. Every sum is kept in float32.
 
-The products are plain sums. `tl.dot` would pad a capsule to 16 dimensions, and by default round to TF32. Triton
-spreads a tile's last axes over threads, so a sum over its first axis needs no exchange between them.
+The products of stacks are plain sums, since `dot` would pad a capsule to 16 dimensions. Triton spreads a tile's last
+axes over threads, so a sum over its first axis needs no exchange between them.
 """
 
+import torch
 import triton
 import triton.language as tl
+
+SHORTEST_SIDE = 16  # of a matrix that `dot` takes
+
+
+def products_on(device: torch.device, in_bfloat16: bool) -> str:
+    """How `dot` multiplies. Three TF32 products are as exact as one in float32. Neither kind exists before sm_80."""
+    if device.type == "cuda" and torch.cuda.get_device_capability(device) < (8, 0):
+        return "ieee"
+    is_interpreted = device.type == "cpu"  # Triton's interpreter multiplies bfloat16's bits as whole numbers.
+    return "bfloat16" if in_bfloat16 and not is_interpreted else "tf32x3"
+
+
+@triton.jit
+def dot(a: tl.tensor, b: tl.tensor, PRODUCTS: tl.constexpr) -> tl.tensor:
+    if PRODUCTS == "bfloat16":
+        product = tl.dot(a.to(tl.bfloat16), b.to(tl.bfloat16))
+    else:
+        product = tl.dot(a, b, input_precision=PRODUCTS)
+    return product
 
 
 @triton.jit

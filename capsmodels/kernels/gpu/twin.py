@@ -1,6 +1,8 @@
-"""A Triton kernel runs only where it builds, agrees with its reference and is faster. Its first call finds that out."""
+"""A Triton kernel runs only where it builds and agrees with its reference. That is checked once for a kind of card.
 
-import math
+No timing has a say, since a choice that changed from run to run would change the rounding too.
+"""
+
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -10,8 +12,8 @@ import torch
 from torch import Tensor
 
 from capsmodels.errors import first_line
-from capsmodels.kernels.gpu.availability import is_interpreted
 from capsmodels.kernels.gpu.launching import LARGEST_TILE
+from capsmodels.kernels.gpu.passes import remembered_pass
 from capsmodels.kernels.twin import Twin
 from capsmodels.reference.precision import largest_relative_error
 
@@ -19,20 +21,19 @@ from capsmodels.reference.precision import largest_relative_error
 TOLERANCE, HALF_PRECISION_TOLERANCE = 2e-4, 1e-2
 DRAWS = 3  # Rounding can tip a pruning decision in one draw. A wrong kernel is wrong in all of them.
 CHECKED_VALUES = 2**18  # of the first input, so that the float64 reference needs little memory
-TIMED_REPEATS, HEAD_START_CYCLES = 3, 30_000_000
+CHECKED_ROWS = 67  # They fill the largest tile, and leave the next one partly empty.
 
 
 @dataclass(frozen=True)
 class Verdict:
-    """On one kernel, for inputs of one shape and type on one device."""
+    """On one kernel, for inputs of one shape and type on one device, with any number of rows."""
 
     kernel: str
     device: str
     inputs: str
     unused_because: str | None = None
-    is_fault: bool = False  # It failed to build or was wrong, and was not merely too slow or too large.
+    is_fault: bool = False  # It failed to build or was wrong, and was not merely too large.
     error: float | None = None
-    speedup: float | None = None
 
 
 VERDICTS: dict[object, Verdict] = {}
@@ -47,6 +48,11 @@ class TritonTwin(Twin):
         """How much of a tile one row takes."""
         raise NotImplementedError
 
+    def checked_shape(self, inputs: Sequence[Tensor], place: int) -> tuple[int, ...]:
+        """No tile depends on the number of rows, so one check serves every batch size."""
+        rows = max(1, min(CHECKED_ROWS, CHECKED_VALUES // inputs[0].shape[1:].numel()))
+        return (rows, *inputs[place].shape[1:]) if place in self.batched else inputs[place].shape
+
     def or_reference(self, *inputs: Tensor) -> Tensor:
         return (self if self._is_trusted(inputs) else self.reference)(*inputs)
 
@@ -54,7 +60,11 @@ class TritonTwin(Twin):
         first = inputs[0]
         if first.is_meta:
             return self.values_a_row(*inputs) <= LARGEST_TILE
-        key = self, first.device, *((each.shape, each.dtype) for each in inputs)
+        key = (
+            self,
+            first.device,
+            *((self.checked_shape(inputs, place), each.dtype) for place, each in enumerate(inputs)),
+        )
         if key not in VERDICTS:
             if first.is_cuda and torch.cuda.is_current_stream_capturing():
                 warnings.warn(f"{self} first ran inside a CUDA graph, so the graph holds its reference.", stacklevel=1)
@@ -68,32 +78,40 @@ class TritonTwin(Twin):
 
 def judge(twin: TritonTwin, inputs: Sequence[Tensor]) -> Verdict:
     """Tries the kernel on random inputs shaped like these. It draws nothing from torch's own generators."""
-    shapes = ", ".join(f"{str(each.dtype).removeprefix('torch.')} {list(each.shape)}" for each in inputs)
+    with torch.inference_mode(False):
+        few = [each.new_empty(twin.checked_shape(inputs, place)) for place, each in enumerate(inputs)]
+    shapes = ", ".join(f"{str(each.dtype).removeprefix('torch.')} {list(each.shape)}" for each in few)
     about = repr(twin), str(inputs[0].device), shapes
     if twin.values_a_row(*inputs) > LARGEST_TILE:
         return Verdict(*about, "capsules of these sizes do not fit in a card's registers.")
     limit = TOLERANCE if all(each.dtype == torch.float32 for each in inputs) else HALF_PRECISION_TOLERANCE
-    rows = max(1, CHECKED_VALUES // inputs[0][0].numel())
-    few = [each[:rows] if index in twin.batched else each for index, each in enumerate(inputs)]
+    with remembered_pass("kernels", inputs[0].device, repr(twin), shapes) as known:
+        if known.error is not None:
+            return Verdict(*about, error=known.error)
+        try:
+            error = _least_error(twin, few, limit)
+        except (torch.OutOfMemoryError, torch.AcceleratorError):
+            raise
+        except Exception as failure:  # Triton, its C compiler and its assembler each raise their own kinds.
+            return Verdict(*about, f"it does not build ({type(failure).__name__}: {first_line(failure)})", True)
+        if error > limit:
+            return Verdict(*about, f"its results are off by {error:.2g} of their size (limit {limit}).", True)
+        known.error = error
+    return Verdict(*about, error=error)
+
+
+def _least_error(twin: TritonTwin, like: Sequence[Tensor], limit: float) -> float:
     # The caller may be in inference mode, or under activation checkpointing, which counts the tensors that are saved.
     own_saving = torch.autograd.graph.saved_tensors_hooks(Tensor.detach, lambda saved: saved)
+    errors = []
     with torch.inference_mode(False), torch.enable_grad(), own_saving:
         for seed in range(DRAWS):
-            drawn = _random_like(few, seed)
+            drawn = _random_like(like, seed)
             exact = _differentiate(twin.reference, [each.double() for each in drawn])
-            try:
-                error = largest_relative_error(_differentiate(twin, drawn), exact, 1e-2)
-            except (torch.OutOfMemoryError, torch.AcceleratorError):
-                raise
-            except Exception as failure:  # Triton, its C compiler and its assembler each raise their own kinds.
-                return Verdict(*about, f"it does not build ({type(failure).__name__}: {first_line(failure)})", True)
-            if error <= limit:
+            errors.append(largest_relative_error(_differentiate(twin, drawn), exact, 1e-2))
+            if errors[-1] <= limit:
                 break
-        else:
-            return Verdict(*about, f"its results are off by {error:.2g} of their size (limit {limit}).", True)
-        speedup = None if is_interpreted() else _speedup(twin, _random_like(inputs, 0))
-    is_slower = speedup is not None and speedup <= 1
-    return Verdict(*about, "it is no faster than its reference." if is_slower else None, False, error, speedup)
+    return min(errors)
 
 
 def _random_like(inputs: Sequence[Tensor], seed: int) -> list[Tensor]:
@@ -109,34 +127,9 @@ def _uneven_like(output: Tensor) -> Tensor:
     return (torch.arange(output.numel(), device=output.device) * 7 % 13 - 6).view(output.shape).to(output.dtype)
 
 
-def _differentiate(
-    function: Callable[..., Tensor], inputs: Sequence[Tensor], grad_of: Callable[[Tensor], Tensor] = _uneven_like
-) -> list[Tensor]:
+def _differentiate(function: Callable[..., Tensor], inputs: Sequence[Tensor]) -> list[Tensor]:
     leaves = [each.detach().requires_grad_() for each in inputs]
     output = function(*leaves)
     if not output.requires_grad:
         return [output]
-    return [output.detach(), *torch.autograd.grad(output, leaves, grad_of(output))]
-
-
-def _speedup(twin: TritonTwin, inputs: Sequence[Tensor]) -> float:
-    ours = _milliseconds(twin, inputs)
-    try:
-        return _milliseconds(twin.reference, inputs) / ours
-    except torch.OutOfMemoryError:
-        return math.inf
-
-
-def _milliseconds(function: Callable[..., Tensor], inputs: Sequence[Tensor]) -> float:
-    """The card's own time, as in a CUDA graph: it is kept waiting while Python queues all the launches."""
-    times = []
-    with torch.cuda.device_of(inputs[0]):
-        for _ in range(TIMED_REPEATS):
-            start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
-            torch.cuda._sleep(HEAD_START_CYCLES)
-            start.record()
-            _differentiate(function, inputs, Tensor.detach)
-            end.record()
-            end.synchronize()
-            times.append(start.elapsed_time(end))
-    return min(times)
+    return [output.detach(), *torch.autograd.grad(output, leaves, _uneven_like(output))]

@@ -46,6 +46,11 @@ def fgsm(images: Tensor, direction: Tensor, epsilon: float) -> Tensor:
     return (images + epsilon * direction).clamp(0, 1)
 
 
+def _worth_attacking(standing: Tensor) -> Tensor:
+    """Positions. A card takes them all, since choosing would wait for it, and each new batch size is planned anew."""
+    return standing.nonzero()[:, 0] if standing.is_cpu else torch.arange(len(standing), device=standing.device)
+
+
 def pgd(logits: Logits, images: Tensor, labels: Tensor, epsilon: float, steps: int, start: Tensor) -> Tensor:
     """Steps of 2.5 ε / steps from `images + ε start`. An image stops as soon as it is misclassified."""
     lowest, highest = (images - epsilon).clamp_min(0), (images + epsilon).clamp_max(1)
@@ -53,11 +58,11 @@ def pgd(logits: Logits, images: Tensor, labels: Tensor, epsilon: float, steps: i
     active = torch.arange(len(images), device=images.device)
     for _ in range(steps):
         direction, right = ascent(logits, attacked[active], labels[active])
-        active = active[right]
-        if not len(active):
+        before = attacked[active]
+        moved = (before + 2.5 * epsilon / steps * direction).clamp(lowest[active], highest[active])
+        attacked[active] = torch.where(right.view(-1, 1, 1, 1), moved, before)
+        if not len(active := active[_worth_attacking(right)]):
             break
-        moved = attacked[active] + 2.5 * epsilon / steps * direction[right]
-        attacked[active] = moved.clamp(lowest[active], highest[active])
     return attacked
 
 
@@ -92,10 +97,10 @@ def _survivors(
         survivors[name] = [clean]
         for epsilon in epsilons[1:]:
             # An image that fell at a smaller ε has fallen at this one too, so only the rest are attacked.
-            before, standing = survivors[name][-1], survivors[name][-1].clone()
-            if before.any():
-                attacked = attack(images[before], labels[before], epsilon, settings.steps, start[before])
-                standing[before] = logits(attacked).argmax(1) == labels[before]
+            standing = survivors[name][-1].clone()
+            if len(rest := _worth_attacking(standing)):
+                attacked = attack(images[rest], labels[rest], epsilon, settings.steps, start[rest])
+                standing[rest] &= logits(attacked).argmax(1) == labels[rest]
             survivors[name].append(standing)
     return {name: torch.stack(rows).cpu().numpy() for name, rows in survivors.items()}
 

@@ -39,12 +39,12 @@ def _generators(rows: Tensor) -> list[torch.Generator]:
 
 def add_noise(images: Tensor, deviation: float, rows: Tensor) -> Tensor:
     noise = torch.stack([torch.randn(images.shape[1:], generator=each) for each in _generators(rows)])
-    return (images + deviation * noise.to(images)).clamp(0, 1)
+    return (images + deviation * noise.to(images, non_blocking=True)).clamp(0, 1)
 
 
 def blur(images: Tensor, deviation: float, rows: Tensor) -> Tensor:
     reach = math.ceil(3 * deviation)
-    weights = (-0.5 * (torch.arange(-reach, reach + 1) / deviation) ** 2).softmax(0).to(images)
+    weights = (-0.5 * (torch.arange(-reach, reach + 1) / deviation) ** 2).softmax(0).to(images, non_blocking=True)
     planes = F.pad(images.flatten(0, 1)[:, None], [reach] * 4, mode="replicate")
     return F.conv2d(F.conv2d(planes, weights.view(1, 1, -1, 1)), weights.view(1, 1, 1, -1)).reshape(images.shape)
 
@@ -56,12 +56,12 @@ def lower_contrast(images: Tensor, share: float, rows: Tensor) -> Tensor:
 def occlude(images: Tensor, share: float, rows: Tensor) -> Tensor:
     height, width = images.shape[2:]
     tall, wide = (max(1, round(side * math.sqrt(share))) for side in (height, width))
-    occluded = images.clone()
-    for image, generator in zip(occluded, _generators(rows), strict=True):
+    hidden = torch.zeros(len(images), 1, height, width, dtype=torch.bool)
+    for patch, generator in zip(hidden, _generators(rows), strict=True):
         down, across = torch.rand(2, generator=generator).tolist()
         top, left = int(down * (height - tall + 1)), int(across * (width - wide + 1))
-        image[:, top : top + tall, left : left + wide] = image.mean((1, 2), keepdim=True)
-    return occluded
+        patch[:, top : top + tall, left : left + wide] = True
+    return torch.where(hidden.to(images.device, non_blocking=True), images.mean((2, 3), keepdim=True), images)
 
 
 CORRUPTIONS = {"noise": add_noise, "blur": blur, "contrast": lower_contrast, "occlusion": occlude}

@@ -79,7 +79,7 @@ def _has_a_vector_a_class(model: Any) -> bool:
 
 def _view(model: Any, images: Tensor, labels: Tensor) -> View:
     if not _has_a_vector_a_class(model):
-        return View(model.features(images).cpu(), None)
+        return View(model.features(images), None)
     layer = dict(model.encoder.named_children()).get("primary") if isinstance(model, capsmodels.CapsuleModel) else None
     # A hook, because `capsmodels.inspect` would also work out every coupling, at several times the cost.
     primary: list[Tensor] = []
@@ -89,8 +89,8 @@ def _view(model: Any, images: Tensor, labels: Tensor) -> View:
         capsules = model.encode(images)
     if isinstance(layer, capsmodels.layers.PrimaryMatrixCapsules):
         primary[0] = primary[0][..., -1:]  # The activation, which stands after the pose.
-    active = longest_share(primary[0].norm(dim=-1).flatten(1)).cpu() if primary else None
-    return View(capsules[torch.arange(len(labels)), labels].cpu(), active)
+    active = longest_share(primary[0].norm(dim=-1).flatten(1)) if primary else None
+    return View(capsules[torch.arange(len(labels), device=labels.device), labels], active)
 
 
 def _view_all(subject: Subject, model: Any, indices: Tensor, change: Change | None, rung: int) -> View:
@@ -125,7 +125,7 @@ def _study(subject: Subject, model: Any, by_class: list[Tensor], settings: Setti
             _view_all(subject, model, indices, change, rung) if rung else centre
             for rung in range(-settings.reach, settings.reach + 1)
         ]
-        ladder = torch.stack([rung.vectors for rung in rungs], dim=1)
+        ladder = torch.stack([rung.vectors for rung in rungs], dim=1).cpu()
         scores = [score_ladder(part, width) for part in ladder.split(sizes)]
         if found := [score for score in scores if score]:
             weights = [score.errors.shape[1] for score in found]

@@ -1,5 +1,7 @@
 """Reconstructions, of each object alone when two overlap, and the effect of moving one capsule dimension."""
 
+from dataclasses import replace
+
 import torch
 from pydantic import Field
 from torch import Tensor
@@ -42,13 +44,14 @@ def _objects(batch: Batch) -> tuple[Tensor, Tensor]:
 
 def class_means(subject: Subject) -> tuple[Tensor, Tensor]:
     """Each class's mean image over the test split, and how many images it is the mean of."""
-    sums = torch.zeros(subject.model.num_classes, *subject.model.input_shape, device=subject.device)
-    counts = torch.zeros(len(sums), device=subject.device)
-    for batch in subject.batches(None):
+    # On the CPU, since a card adds by index in an order that varies.
+    sums = torch.zeros(subject.model.num_classes, *subject.model.input_shape)
+    counts = torch.zeros(len(sums))
+    for batch in replace(subject, device="cpu").batches(None):
         objects, labels = _objects(batch)
         sums.index_add_(0, labels.flatten(), objects.flatten(0, 1))
         counts += labels.flatten().bincount(minlength=len(sums))
-    return sums / counts.clamp_min(1).view(-1, 1, 1, 1), counts
+    return (sums / counts.clamp_min(1).view(-1, 1, 1, 1)).to(subject.device), counts.to(subject.device)
 
 
 def perturb(subject: Subject, capsules: Tensor, label: Tensor) -> Tensor:

@@ -2,6 +2,7 @@
 
 import math
 from collections import defaultdict
+from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
@@ -116,8 +117,12 @@ def classmates(labels: np.ndarray) -> np.ndarray:
 
 def _lenders(subject: Subject, count: int) -> tuple[Tensor, dict[str, Tensor]]:
     """The images to classify, and by outcome those whose couplings they borrow: of any class, and of their own."""
-    rows, labels = subject.rows(count), [batch.labels.view(len(batch.labels), -1) for batch in subject.batches(None)]
-    same_class, lenders = torch.from_numpy(classmates(torch.cat(labels).cpu().numpy())), {}
+    labels = torch.cat([batch.labels for batch in replace(subject, device="cpu").batches(None)])
+    rows, same_class, lenders = (
+        subject.rows(count),
+        torch.from_numpy(classmates(labels.view(len(labels), -1).numpy())),
+        {},
+    )
     if (has_classmate := same_class[rows] != rows).any():
         rows = rows[has_classmate]  # An image that lent to itself would hide a difference.
         lenders["same_class"] = same_class[rows]

@@ -1,13 +1,17 @@
 """Learning curves, and what training cost."""
 
 import math
+from functools import partial
 
+from capsmodels.statistics import spread
 from pipeline.evaluation.results import EvaluatedStudy
+from pipeline.records import TrialRecord
 from pipeline.report import charts
 from pipeline.report.content import Cell, Section
 from pipeline.report.rows import Row, model_table, variant_rows
-from pipeline.report.wording import percent, whole
+from pipeline.report.wording import number, percent, whole
 
+CLOCKS = {"core_seconds": "Core-seconds", "card_seconds": "GPU-seconds"}
 CURVES = {
     "val_accuracy": ("Validation accuracy", "Accuracy (%)", 100),
     "train_accuracy": ("Training accuracy, on augmented images", "Accuracy (%)", 100),
@@ -25,12 +29,22 @@ def _series(row: Row, key: str, factor: float) -> charts.Series:
     return charts.Series(row.label, row.look, epochs, seeds)
 
 
-def _cells(row: Row) -> list[Cell]:
+def _clock(record: TrialRecord) -> str:
+    """A core's time says nothing of a trial on a card, for which the core only waits."""
+    return "card_seconds" if record.card_seconds else "core_seconds"
+
+
+def _seconds(row: Row, clock: str) -> Cell:
+    found = spread([getattr(trial.record, clock) for trial in row.group.trials if _clock(trial.record) == clock])
+    return number(found, 1) if clock == "card_seconds" else whole(found)
+
+
+def _cells(clocks: list[str], row: Row) -> list[Cell]:
     records = [trial.record for trial in row.group.trials]
     return [
         percent(row.group.record_spread("val_accuracy"), 2),
         ", ".join(f"{record.best_epoch} of {len(record.history)}" for record in records),
-        whole(row.group.record_spread("core_seconds")),
+        *(_seconds(row, name) for name in clocks),
         whole(row.group.record_spread("images_per_second")),
         ", ".join(sorted({record.precision for record in records})),
     ]
@@ -38,10 +52,13 @@ def _cells(row: Row) -> list[Cell]:
 
 def build(evaluation: EvaluatedStudy) -> list[Section]:
     rows = variant_rows(evaluation)
+    clocks = [
+        name for name in CLOCKS if any(_clock(trial.record) == name for row in rows for trial in row.group.trials)
+    ]
     columns = [
         "Validation accuracy (%)",
         "Best epoch of each seed",
-        "Core-seconds",
+        *(CLOCKS[name] for name in clocks),
         "Training images a second",
         "Precision",
     ]
@@ -61,11 +78,16 @@ def build(evaluation: EvaluatedStudy) -> list[Section]:
             tables=[
                 model_table(
                     "training",
-                    "What one trial reached and cost. Trials share the machine, so speeds follow its load.",
+                    "What one trial reached and cost. "
+                    + (
+                        "On a GPU, time and speed are those of its steps with the card to themselves."
+                        if "card_seconds" in clocks
+                        else "Trials share the machine, so speeds follow its load."
+                    ),
                     rows,
                     "accuracy",
                     columns,
-                    _cells,
+                    partial(_cells, clocks),
                 )
             ],
         )

@@ -1,25 +1,33 @@
+import time
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 import torch
 from torch import nn
 
 import capsmodels
 from capsmodels import UserError
-from capsmodels.checks import step_check
-from capsmodels.checks.card_check import check_card
+from capsmodels.checks import card_check, step_check
 from capsmodels.checks.step_check import TOLERANCE, StepCheck
-from capsmodels.common.devices import choose_device
+from capsmodels.common.devices import choose_device, moved_to
+from capsmodels.kernels.gpu.passes import remembered_pass
 from capsmodels.training.images import LabelledImages
 from capsmodels.training.recipe import Recipe
 from capsmodels.training.trainer import Trainer
-from tests.support.stand_in import stand_in_gpu
+from tests.support.stand_in import DEVICE, stand_in_gpu
 
 SMALL = {"stem_channels": [4], "stem_strides": [4], "primary_types": 4}
 
 
 @pytest.fixture(autouse=True)
 def records(tmp_path, monkeypatch):
-    monkeypatch.setattr("capsmodels.checks.card_check.cache_folder", lambda: tmp_path)
-    return lambda: list(tmp_path.glob("checked-cards/*"))
+    monkeypatch.setattr("capsmodels.kernels.gpu.passes.cache_folder", lambda: tmp_path)
+    return lambda: [path for path in tmp_path.glob("checked-cards/*") if not path.suffix]
+
+
+def check_card(model, notify):
+    with stand_in_gpu() as device, moved_to(model, device):
+        card_check.check_card(model, notify)
 
 
 class Applying(nn.Module):
@@ -63,6 +71,23 @@ def test_a_pass_is_remembered_for_that_model_alone_and_disturbs_nothing(records,
     assert len(records()) == 2
     monkeypatch.setattr(step_check, "differentiate", lambda *_: pytest.fail("It was checked again."))
     check_card(model_with(), pytest.fail)
+
+
+def test_workers_that_start_together_check_once_between_them(records):
+    checks = []
+
+    def work(_):
+        with remembered_pass("cards", DEVICE, "a kernel") as known:
+            if known.error is None:
+                time.sleep(0.05)
+                checks.append(None)
+                known.error = 0.25
+        return known.error
+
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(work, range(4))) == [0.25] * 4 and len(checks) == 1
+    records()[0].write_text("damaged")
+    assert work(0) == 0.25 and len(checks) == 2
 
 
 def test_random_layers_do_not_fail_a_healthy_card(records):

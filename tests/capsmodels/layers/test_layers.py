@@ -7,6 +7,7 @@ from torch import nn
 
 import capsmodels
 from capsmodels import UserError, layers
+from capsmodels.routing.matrices import formed_at_once, householder_matrices
 from tests.support import equations
 from tests.support.tensors import assert_equals
 
@@ -137,3 +138,14 @@ def test_a_shortcut_pools_with_no_padding_of_its_own_which_cuda_differentiates_w
     block, maps = layers.ResidualBlock(2, 3, stride=2), torch.randn(2, 7, 4, 6).permute(0, 3, 1, 2)
     assert [each.padding for each in block.modules() if isinstance(each, nn.AvgPool2d)] == [0]
     assert block.shortcuts[0](maps).equal(F.avg_pool2d(maps, 3, 2, 1))
+
+
+def test_matrices_that_are_formed_at_once_give_the_same_loss_and_gradients():
+    model = capsmodels.create_model("orthcaps_d", blocks=2, stem_channels=[4, 4], primary_types=4).double().eval()
+    batch, found = (torch.rand(3, 1, 28, 28).double(), torch.arange(3)), []
+    for modules in ([], householder_matrices(model)):
+        with formed_at_once(modules):
+            loss = model(*batch)[0]
+        found.append([loss, *torch.autograd.grad(loss, list(model.parameters()))])
+    torch.testing.assert_close(*found)
+    assert len(modules) > 6 and all(module.formed is None for module in modules)

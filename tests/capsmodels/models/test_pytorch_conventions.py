@@ -135,3 +135,11 @@ def test_cuda_matches_the_cpu_and_a_step_never_waits_for_the_host(name):
 def test_a_model_and_its_summary_print_in_any_encoding(name):
     model = capsmodels.create_model(name, **TINY_OPTIONS[name])
     assert f"{model}{capsmodels.summary(model)}".isascii()
+
+
+@pytest.mark.slow
+def test_a_decoder_compiles_under_bfloat16_autocast():
+    decoder, capsules = capsmodels.layers.Decoder(3, 4, (1, 2, 2)), torch.rand(5, 3, 4).bfloat16()
+    with torch.no_grad(), torch.autocast("cpu", torch.bfloat16):
+        drawn = [run(capsules, torch.arange(5) % 3) for run in (torch.compile(decoder), decoder)]
+    torch.testing.assert_close(*drawn, atol=0.02, rtol=0)

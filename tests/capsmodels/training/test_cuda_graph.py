@@ -1,4 +1,8 @@
-import random
+"""What only a card can show. `test_graphed_step.py` has the rest, on a card and on a stand-in."""
+
+import gc
+import subprocess
+import sys
 
 import pytest
 import torch
@@ -6,21 +10,10 @@ from torch import nn
 
 import capsmodels
 from capsmodels.common.devices import tensor_float32
-from capsmodels.training.images import Batch
-from capsmodels.training.ranks import Ranks
 from capsmodels.training.recipe import Recipe
-from capsmodels.training.step import TrainingStep
-from tests.support.bars import (
-    assert_a_graph_changes_nothing,
-    bar_trainer,
-)
+from tests.support.bars import assert_a_graph_changes_nothing, bar_trainer, finish
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
-
-
-@pytest.fixture(autouse=True)
-def repeatable_convolutions(monkeypatch):
-    monkeypatch.setattr(torch.backends.cudnn, "deterministic", True)
 
 
 @pytest.mark.parametrize("precision", ["float32", "bfloat16"])
@@ -30,63 +23,32 @@ def test_a_graphed_run_and_a_resumed_one_learn_what_an_eager_one_learns(name, pr
     assert_a_graph_changes_nothing(lambda: bar_trainer(name, {}, recipe, device="cuda"))
 
 
-class Quirky(nn.Module):
-    def __init__(self, quirk):
-        super().__init__()
-        self.layers = nn.Sequential(nn.Flatten(), nn.Linear(4, 3), nn.BatchNorm1d(3), nn.Dropout(0.2))
-        self.quirk, self.calls, self.seen = quirk, 0, []
-
-    def forward(self, images, labels, targets):
-        scores = self.quirk(self, self.layers(images))
-        return nn.functional.cross_entropy(scores, labels), scores
-
-
-def counts(model, scores):
-    model.calls += 1
-    return scores * min(1, model.calls / 1000)
+def test_one_seed_gives_the_same_weights_in_two_processes():
+    program = (
+        "import capsmodels; from tests.support.bars import bar_splits; "
+        "from capsmodels.training.checkpoint_file import weights_checksum; "
+        "print(weights_checksum(capsmodels.fit('orthcaps_s', *bar_splits(), batch_size=8).model.state_dict()))"
+    )
+    first, second = (subprocess.check_output([sys.executable, "-c", program]) for _ in range(2))
+    assert first == second
 
 
-def remembers(model, scores):
-    model.seen.append(None)
-    return scores * len(model.seen)
+def test_a_capture_that_cuda_breaks_off_leaves_the_process_able_to_capture(capsys):
+    recipe = Recipe(epochs=2, batch_size=8)
+    trainer = bar_trainer("cnn", {"dropout": 0.1}, recipe, device="cuda")
+    trainer.model.output.register_forward_hook(lambda *_: torch.cuda.synchronize())
+    finish(trainer)
+    assert "without a CUDA graph" in capsys.readouterr().out
+    assert_a_graph_changes_nothing(lambda: bar_trainer("cnn", {"dropout": 0.1}, recipe, device="cuda"))
 
 
-def synchronises(model, scores):
-    torch.cuda.synchronize()
-    return scores
-
-
-def learned(quirk, graphed):
-    torch.manual_seed(0)
-    random.seed(0)
-    model, said = Quirky(quirk).cuda(), []
-    step = TrainingStep(model, Recipe(), 6, "float32", Ranks(), said.append)
-    if not graphed:
-        step.differentiate = step.eager_pass
-    for _ in range(6):
-        step(Batch(torch.rand(8, 1, 2, 2, device="cuda"), torch.arange(8, device="cuda") % 3))
-    return model.state_dict(), said
-
-
-@pytest.mark.parametrize(
-    ("quirk", "reason"),
-    [
-        (lambda model, scores: scores / scores.abs().max().item(), "waits for the GPU"),
-        (lambda model, scores: scores * random.random(), "random numbers on the CPU"),
-        (counts, "counts"),
-        (synchronises, "captur"),
-    ],
-)
-def test_a_model_that_cannot_be_replayed_trains_eagerly_and_says_why_once(quirk, reason):
-    weights, (line,) = learned(quirk, graphed=True)
-    assert reason in line and "\n" not in line
-    torch.testing.assert_close(weights, learned(quirk, graphed=False)[0])
-    assert learned(lambda model, scores: scores, graphed=True)[1] == []
-
-
-def test_a_replay_that_differs_is_caught():
-    _, (line,) = learned(remembers, graphed=True)
-    assert "differ in their loss" in line
+def test_finished_trainers_leave_no_memory_behind():
+    held = []
+    for _ in range(4):
+        finish(bar_trainer("cnn", {}, Recipe(epochs=1, batch_size=8), device="cuda"))
+        gc.collect()
+        held.append(torch.cuda.memory_allocated())
+    assert held[-1] <= held[1]
 
 
 @pytest.mark.parametrize(("setting", "rounded"), [("none", (0, 0)), ("convolutions", (1, 0)), ("all", (1, 1))])

@@ -113,3 +113,24 @@ def test_measurements_share_a_card_too_and_get_more_of_it_if_they_run_out(device
         packer.enlarge(job, first)
         found.append(packer.place(job))
     assert [placement.gpus for placement in found] == shares
+
+
+@pytest.mark.parametrize(
+    ("nodes", "trials", "gigabytes", "settings", "seeds"),
+    [
+        ([GPU_NODE], 100, 2, {}, 8),
+        ([GPU_NODE], 100, 25, {}, 3),
+        ([GPU_NODE], 100, 90, {}, 1),
+        ([GPU_NODE], 5, 2, {}, 3),  # so that both cards have work
+        ([GPU_NODE], 100, 2, {"variants": {"cnn": {"workers": 2}}, "seeds_at_once": 5}, 1),
+        ([HEAD], 100, 2, {}, 1),
+        ([HEAD], 100, 2, {"seeds_at_once": 5}, 5),
+    ],
+)
+def test_as_many_seeds_share_a_process_as_fit_on_its_card(nodes, trials, gigabytes, settings, seeds):
+    assert packer_of(nodes, trials, gigabytes, **settings).seeds_at_once(sized()) == seeds
+
+
+def test_a_process_reserves_room_for_all_of_its_seeds():
+    packer = packer_of([GPU_NODE], 100, 11)
+    assert [packer.place(sized(), seeds).gpus for seeds in (1, 3, 5)] == [0.1428, 0.5, 1]

@@ -1,4 +1,6 @@
 import io
+import re
+from types import SimpleNamespace
 
 from rich.console import Console
 
@@ -39,3 +41,16 @@ def test_secrets_are_hidden(monkeypatch):
     monkeypatch.setenv("RAY_AUTH_TOKEN", "abcdef12")
     text = "abcdef12 at https://me:p@ss@host/x?access_token=t0k&page=2"
     assert redact(text) == "*** at https://***@host/x?access_token=***&page=2"
+
+
+def test_the_time_left_follows_the_whole_stage_and_not_jobs_that_end_together(monkeypatch):
+    screen, clock = io.StringIO(), [100.0]
+    monkeypatch.setattr("pipeline.cluster.terminal.time", SimpleNamespace(monotonic=lambda: clock[0]))
+    progress, trials = Progress(Console(file=screen, width=120), "train"), [a_trial(seed=seed) for seed in range(2)]
+    progress.count_to(60)
+    for trial in trials:
+        progress.advance(trial, 0)
+    clock[0] += 10
+    for trial in trials:
+        progress.end(trial, "finished")
+    assert re.findall("about (.*) left", screen.getvalue()) == ["0:09:50", "0:04:50"]

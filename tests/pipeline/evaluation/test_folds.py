@@ -9,7 +9,7 @@ from sklearn.metrics import roc_auc_score
 import capsmodels
 from pipeline.evaluation.exports import export_results
 from pipeline.records import TrialRecord, by_seed, read_records, weights_path
-from pipeline.study.training import ranking
+from pipeline.study.ranking import ranking
 from tests.support.evaluating import TINY, evaluated, tiny_study
 from tests.support.pictures import write_views
 from tests.support.preparing import prepared

@@ -77,7 +77,7 @@ def test_no_other_image_is_learned_from_and_the_steps_are_as_many(task):
     def trained(data, size):
         recipe = Recipe(epochs=1, batch_size=16, training_images=size)
         trainer = build_trainer("cnn", {"channels": [4]}, recipe, TaskSettings(name=task), 5, data, torch.device("cpu"))
-        return trainer.run_epoch(), trainer.spent["images"]
+        return trainer.run_epoch(), trainer.costs.spent["images"]
 
     spoiled = bars()
     spoiled.train.images[np.setdiff1d(np.arange(48), training_subset(spoiled.train.labels, 6, 5))] = 0

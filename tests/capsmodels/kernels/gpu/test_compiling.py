@@ -16,13 +16,17 @@ from tests.support.triton_cases import CASES
 
 triton = pytest.importorskip("triton")
 pytestmark = pytest.mark.slow
+SHARED_BYTES = {75: 64 * 1024, 80: 99 * 1024, 90: 227 * 1024}  # sm_86 runs the code of sm_80, and has the least.
+MODELS = [(name, None) for name in ("capsnet", "orthcaps_s", "orthcaps_d", "matrix_capsnet")] + [
+    ("orthcaps_d", "authors")
+]
 
 
 def default_launches(dtype):
     """`meta` has no autocast, so its types are made by hand: all in `dtype` but the sums along a block's shortcuts."""
     with recorded_launches() as launches:
-        for name in ("capsnet", "orthcaps_s", "orthcaps_d", "matrix_capsnet"):
-            model = capsmodels.create_model(name).to("meta", dtype)
+        for name, preset in MODELS:
+            model = capsmodels.create_model(name, preset=preset).to("meta", dtype)
             for block in (each for each in model.modules() if isinstance(each, ResidualBlock)):
                 block.gains.data = block.gains.float()
                 for layer in block.layers:
@@ -49,13 +53,18 @@ def compiled(launches, architecture, monkeypatch):
 
 @pytest.mark.parametrize("architecture", [75, 80, 90])
 def test_every_kernel_compiles_and_spills_no_registers_at_the_default_shapes(architecture, tmp_path, monkeypatch):
+    if architecture < 80:
+        for module in ("votes", "shared_votes"):
+            monkeypatch.setattr(f"capsmodels.kernels.gpu.{module}.products_on", lambda *_: "ieee")
     kernels = compiled(default_launches(torch.float32) + default_launches(torch.bfloat16), architecture, monkeypatch)
     for kernel in kernels:
         (binary := tmp_path / "kernel.cubin").write_bytes(kernel.asm["cubin"])
         usage = subprocess.check_output([triton.knobs.nvidia.cuobjdump.path, "-res-usage", binary], text=True)
         assert re.findall(r"(?:STACK|LOCAL):(\d+)", usage) == ["0", "0"], (kernel.src.constants, usage)
-        assert kernel.metadata.target.arch == architecture and kernel.metadata.shared <= 48 * 1024
-        assert "tt.dot" not in kernel.asm["ttir"], "Triton has made a TF32 product of a plain sum."
+        assert kernel.metadata.target.arch == architecture and kernel.metadata.shared <= SHARED_BYTES[architecture]
+        assert not re.search(r"inputPrecision = tf32 .*xf32> \*", kernel.asm["ttir"]), "A product rounds to TF32."
+        on_tensor_cores = bool(re.search(r"mma\S*\.(bf16|tf32)", kernel.asm["ptx"]))
+        assert on_tensor_cores == ("PRODUCTS" in kernel.src.fn.arg_names and architecture >= 80)
     written = "".join(path.read_text() for path in Path(gpu.__file__).parent.glob("*.py"))
     assert {kernel.name for kernel in kernels} == set(re.findall(r"do_not_specialize.*\ndef (\w+)", written))
 
@@ -66,3 +75,10 @@ def test_the_options_and_shapes_that_no_default_model_has_compile_too(name, monk
     with recorded_launches() as launches:
         function(*(torch.empty(shape, device="meta", requires_grad=True) for shape in shapes)).sum().backward()
     assert compiled(launches, 80, monkeypatch)
+
+
+def test_the_largest_capsules_that_take_the_routing_kernel_fit_in_shared_memory(monkeypatch):
+    inputs = (torch.empty(shape, device="meta", requires_grad=True) for shape in ((128, 100, 64), (10, 100, 64, 64)))
+    with recorded_launches() as launches:
+        gpu.DynamicRouting(2, False).or_reference(*inputs).sum().backward()
+    assert max(kernel.metadata.shared for kernel in compiled(launches, 80, monkeypatch)) <= SHARED_BYTES[80]

@@ -52,15 +52,10 @@ def test_a_faulty_kernel_is_named_once_and_training_goes_on_with_its_reference(r
 
 
 @pytest.mark.parametrize(
-    ("speedup", "width", "reason"),
-    [
-        (1.1, 5, None),
-        (0.9, 5, "it is no faster than its reference."),
-        (1.1, 10_000, "capsules of these sizes do not fit in a card's registers."),
-    ],
+    ("width", "reason"), [(5, None), (10_000, "capsules of these sizes do not fit in a card's registers.")]
 )
-def test_a_kernel_runs_only_where_it_is_faster(run, speedup, width, reason):
-    assert run(cases.verdict_on_squash, speedup, width) == (reason is None, reason, False)
+def test_a_kernel_runs_wherever_it_fits_and_one_verdict_serves_every_batch_size(run, width, reason):
+    assert run(cases.verdict_on_squash, width) == (reason is None, reason, False)
 
 
 def test_a_first_call_works_in_inference_mode_under_checkpointing_and_for_second_derivatives(run):
@@ -71,5 +66,5 @@ def test_doctor_says_why_a_kernel_is_not_used_and_the_machine_is_still_fit(run):
     report, text = run(cases.doctor_on_a_wrong_kernel)
     assert report["fit"] and [each["problem"] for each in report["triton"]] == [None]
     assert all(each["is_fault"] != (each["kernel"] == "Squash()") for each in report["triton_kernels"])
-    assert re.search(r"not DynamicRouting.* on float32 \[16, 3, 3\].*: its results are off by", text)
+    assert re.search(r"not DynamicRouting.* on float32 \[67, 3, 3\].*: its results are off by", text)
     assert "warning: These Triton kernels are faulty here" in text
