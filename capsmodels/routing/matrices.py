@@ -65,7 +65,7 @@ def formed_at_once(modules: Sequence[HouseholderMatrices]) -> Iterator[None]:
         yield
     finally:
         for module in modules:
-            module.formed = None
+            vars(module).pop("formed", None)
 
 
 def _is_run_once() -> bool:

@@ -10,8 +10,7 @@ from torchvision.datasets import ImageFolder
 import capsmodels
 from capsmodels import UserError
 from capsmodels.data.seen_images import were_seen
-from capsmodels.training.trainer import Trainer
-from tests.support.held import TINY_CNN, Wrapper, quick_fit, reloaded, same_weights
+from tests.support.held import TINY_CNN, Wrapper, interrupt_after, quick_fit, reloaded, same_weights
 from tests.support.related import put, scene, signatures_of, view
 
 IMAGES, LABELS = np.stack([scene(n) for n in range(60)]), np.arange(60) % 2
@@ -106,13 +105,8 @@ def test_kinds_that_are_on_both_sides_do_not_undo_the_users_split(tmp_path, caps
 
 
 def test_a_model_knows_its_images_after_ctrl_c(monkeypatch):
-    model, run_epoch = capsmodels.create_model("cnn", (1, 32, 32), 2, **TINY_CNN), Trainer.run_epoch
-
-    def interrupted(*arguments):
-        run_epoch(*arguments)
-        raise KeyboardInterrupt
-
-    monkeypatch.setattr(Trainer, "run_epoch", interrupted)
+    model = capsmodels.create_model("cnn", (1, 32, 32), 2, **TINY_CNN)
+    interrupt_after(monkeypatch, 1)
     with pytest.raises(KeyboardInterrupt):
         quick_fit((IMAGES[:50].astype(np.uint16) * 16, LABELS[:50]), model=model)
     assert counted(model, (IMAGES.astype(np.uint16) * 16, LABELS)) == list(range(50, 60))

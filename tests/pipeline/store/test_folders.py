@@ -36,8 +36,8 @@ def test_newer_formats_are_refused_by_name_and_kept(tmp_path, store):
     with pytest.raises(UserError, match="format version 2"):
         folder.verified_result(pytest.fail)
     assert result.exists()
-    (tmp_path / RECORDS_FILE).write_text(json.dumps({"format_version": 4}))
-    with pytest.raises(UserError, match="format version 4"):
+    (tmp_path / RECORDS_FILE).write_text(json.dumps({"format_version": 5}))
+    with pytest.raises(UserError, match="format version 5"):
         read_records(tmp_path)
 
 
