@@ -8,11 +8,14 @@ from . import squash as squash
 from . import statistics as statistics
 from .analysis.explaining import Explanation as Explanation
 from .analysis.explaining import explain as explain
+from .analysis.inspection import Inspection as Inspection
 from .analysis.inspection import averaged_votes as averaged_votes
 from .analysis.inspection import borrowed_couplings as borrowed_couplings
 from .analysis.inspection import diagnostics as diagnostics
 from .analysis.inspection import inspect as inspect
 from .analysis.inspection import uniform_couplings as uniform_couplings
+from .analysis.perturbing import Perturbations as Perturbations
+from .analysis.perturbing import perturb_dimensions as perturb_dimensions
 from .analysis.prediction import Prediction as Prediction
 from .analysis.prediction import predict as predict
 from .analysis.prediction import predict_scores as predict_scores

@@ -85,6 +85,10 @@ def _register_file(module: ModuleType) -> None:
         SOURCES.register(name.replace("_", "-"), replace=True)(_as_subclass(DataSource, module))
     if defined.keys() >= {"Settings", "measure"} and not name.startswith("_"):
         QUESTIONS.register(name)(_as_subclass(Question, module))
+    if "torch" in sys.modules and module.__name__.startswith(paths.PLUGINS.name):  # Or it defines no network.
+        from capsmodels.models.baselines import offer_plain_module
+
+        offer_plain_module(name, module)
     if tasks := sys.modules.get("pipeline.tasks"):  # If it has not been imported, no file has defined a task.
         own = [each for each in defined.values() if isinstance(each, type) and each.__module__ == module.__name__]
         for task in [each for each in own if issubclass(each, tasks.Source)][-1:]:

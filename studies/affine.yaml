@@ -38,12 +38,7 @@ evaluate:
   affine:
     images: 1000
     affnist: null  # The path of affNIST's test.mat or test_batches, to score the official digits too.
-  corruption: {enabled: false}
-  equivariance: {enabled: false}
-  routing: {enabled: false}
-  redundancy: {enabled: false}
-  reconstruction: {enabled: false}
-  adversarial: {enabled: false}
+  only: [accuracy, affine, cost]
 
 execution:
   cpus_per_trial: 1

@@ -46,12 +46,7 @@ evaluate:
     pooling: {measure: affine_accuracy, variants: pooling CNN, baseline: capsnet, margin: 0.01}
   looks: []
   affine: {images: 64}
-  corruption: {enabled: false}
-  equivariance: {enabled: false}
-  routing: {enabled: false}
-  redundancy: {enabled: false}
-  reconstruction: {enabled: false}
-  adversarial: {enabled: false}
+  only: [accuracy, affine, cost]
 
 execution:
   cpus_per_trial: 1

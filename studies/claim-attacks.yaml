@@ -35,12 +35,7 @@ evaluate:
     entmax: {measure: attacked_accuracy, variants: orthcaps_s, baseline: softmax, margin: 0.05}
   looks: [10]
   adversarial: {images: 500, epsilons: [0.05, 0.1, 0.2], steps: 20}
-  affine: {enabled: false}
-  corruption: {enabled: false}
-  equivariance: {enabled: false}
-  routing: {enabled: false}
-  redundancy: {enabled: false}
-  reconstruction: {enabled: false}
+  only: [accuracy, adversarial, cost]
 
 execution:
   cpus_per_trial: 1

@@ -44,10 +44,7 @@ evaluate:
       baseline: full stem, plain head
       margin: 0.01
     orthogonal: {variants: orthcaps_d, baseline: free weights, margin: 0.0025}
-  affine: {enabled: false}
-  equivariance: {enabled: false}
-  reconstruction: {enabled: false}
-  adversarial: {enabled: false}
+  only: [accuracy, corruption, cost, redundancy, routing]
 
 execution:
   cpus_per_trial: 1

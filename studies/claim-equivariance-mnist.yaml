@@ -36,11 +36,7 @@ evaluate:
   looks: [10]
   equivariance: {classes: 10, images_per_class: 64}
   reconstruction: {images: 1000}
-  affine: {enabled: false}
-  corruption: {enabled: false}
-  routing: {enabled: false}
-  redundancy: {enabled: false}
-  adversarial: {enabled: false}
+  only: [accuracy, cost, equivariance, reconstruction]
 
 execution:
   cpus_per_trial: 1

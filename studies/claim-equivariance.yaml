@@ -45,10 +45,7 @@ evaluate:
       baseline: no decoder
       margin: 0.05
   equivariance: {classes: 10, images_per_class: 32}
-  affine: {enabled: false}
-  routing: {enabled: false}
-  redundancy: {enabled: false}
-  adversarial: {enabled: false}
+  only: [accuracy, corruption, cost, equivariance, reconstruction]
 
 execution:
   cpus_per_trial: 1

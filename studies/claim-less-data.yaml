@@ -47,13 +47,7 @@ evaluate:
     2500 images: {variants: capsules/2500, baseline: control/2500, margin: 0.0025}
     all images: {variants: capsnet, baseline: cnn, margin: 0.0025}
   looks: [10]
-  affine: {enabled: false}
-  corruption: {enabled: false}
-  equivariance: {enabled: false}
-  routing: {enabled: false}
-  redundancy: {enabled: false}
-  reconstruction: {enabled: false}
-  adversarial: {enabled: false}
+  only: [accuracy, cost]
 
 execution:
   cpus_per_trial: 1

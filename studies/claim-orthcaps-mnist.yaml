@@ -35,11 +35,7 @@ evaluate:
   margin: 0.001
   routing: {images: 256, uniform_images: 1000}
   redundancy: {images: 256}
-  affine: {enabled: false}
-  corruption: {enabled: false}
-  equivariance: {enabled: false}
-  reconstruction: {enabled: false}
-  adversarial: {enabled: false}
+  only: [accuracy, cost, redundancy, routing]
 
 execution:
   cpus_per_trial: 1

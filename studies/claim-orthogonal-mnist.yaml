@@ -33,12 +33,7 @@ evaluate:
     orthogonal: {variants: orthcaps_s, baseline: free weights, margin: 0.001}
   looks: [10]
   redundancy: {images: 256}
-  affine: {enabled: false}
-  corruption: {enabled: false}
-  equivariance: {enabled: false}
-  routing: {enabled: false}
-  reconstruction: {enabled: false}
-  adversarial: {enabled: false}
+  only: [accuracy, cost, redundancy]
 
 execution:
   cpus_per_trial: 1

@@ -39,12 +39,7 @@ evaluate:
     routing: {variants: capsnet, baseline: no routing, margin: 0.01}
   looks: []
   routing: {uniform_images: 1000}
-  affine: {enabled: false}
-  corruption: {enabled: false}
-  equivariance: {enabled: false}
-  redundancy: {enabled: false}
-  reconstruction: {enabled: false}
-  adversarial: {enabled: false}
+  only: [accuracy, cost, routing]
 
 execution:
   cpus_per_trial: 1

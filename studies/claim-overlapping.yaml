@@ -34,10 +34,7 @@ evaluate:
     overlapping: {variants: [capsnet, no routing], baseline: cnn}
     routing: {variants: capsnet, baseline: no routing}
   margin: 0.01
-  affine: {enabled: false}
-  equivariance: {enabled: false}
-  redundancy: {enabled: false}
-  adversarial: {enabled: false}
+  only: [accuracy, corruption, cost, reconstruction, routing]
   routing: {uniform_images: 1000}
 
 execution:

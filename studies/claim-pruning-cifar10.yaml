@@ -33,12 +33,7 @@ evaluate:
     pruning at random: {variants: θ=0.7, baseline: random pruning, margin: 0.005}
   looks: [10]
   redundancy: {images: 256}
-  affine: {enabled: false}
-  corruption: {enabled: false}
-  equivariance: {enabled: false}
-  routing: {enabled: false}
-  reconstruction: {enabled: false}
-  adversarial: {enabled: false}
+  only: [accuracy, cost, redundancy]
 
 execution:
   cpus_per_trial: 1

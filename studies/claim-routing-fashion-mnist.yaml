@@ -36,11 +36,7 @@ evaluate:
       variants: [dynamic, attention, EM, self-routing, inverted attention, plain head]
       baseline: uniform
       margin: 0.0025
-  affine: {enabled: false}
-  equivariance: {enabled: false}
-  redundancy: {enabled: false}
-  reconstruction: {enabled: false}
-  adversarial: {enabled: false}
+  only: [accuracy, corruption, cost, routing]
   routing: {uniform_images: 2000}
 
 execution:

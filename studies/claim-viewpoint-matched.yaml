@@ -38,13 +38,7 @@ evaluate:
     familiar: {measure: familiar_accuracy, variants: matrix_capsnet, baseline: cnn, margin: 0.01}
   looks: [10]
   by: [azimuth]
-  affine: {enabled: false}
-  corruption: {enabled: false}
-  equivariance: {enabled: false}
-  routing: {enabled: false}
-  redundancy: {enabled: false}
-  reconstruction: {enabled: false}
-  adversarial: {enabled: false}
+  only: [accuracy, cost]
 
 execution:
   cpus_per_trial: 1

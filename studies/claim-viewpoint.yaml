@@ -45,12 +45,7 @@ evaluate:
   looks: []
   margin: 0.01
   by: [azimuth]
-  affine: {enabled: false}
-  equivariance: {enabled: false}
-  routing: {enabled: false}
-  redundancy: {enabled: false}
-  reconstruction: {enabled: false}
-  adversarial: {enabled: false}
+  only: [accuracy, corruption, cost]
 
 execution:
   cpus_per_trial: 1

@@ -38,13 +38,7 @@ evaluate:
       baseline: orthcaps_d
       margin: 0.01
   looks: [10]
-  affine: {enabled: false}
-  corruption: {enabled: false}
-  equivariance: {enabled: false}
-  routing: {enabled: false}
-  redundancy: {enabled: false}
-  reconstruction: {enabled: false}
-  adversarial: {enabled: false}
+  only: [accuracy, cost]
 
 execution:
   cpus_per_trial: 1

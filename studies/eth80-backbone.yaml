@@ -25,12 +25,7 @@ train:
 ablations: {}
 
 evaluate:
-  affine: {enabled: false}
-  equivariance: {enabled: false}
-  routing: {enabled: false}
-  redundancy: {enabled: false}
-  reconstruction: {enabled: false}
-  adversarial: {enabled: false}
+  only: [accuracy, corruption, cost]
 
 execution:
   cpus_per_trial: 1

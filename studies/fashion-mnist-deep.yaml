@@ -28,10 +28,7 @@ train:
 ablations: {}
 
 evaluate:
-  affine: {enabled: false}
-  equivariance: {enabled: false}
-  reconstruction: {enabled: false}
-  adversarial: {enabled: false}
+  only: [accuracy, corruption, cost, redundancy, routing]
 
 execution:
   cpus_per_trial: 1

@@ -33,11 +33,7 @@ evaluate:
   looks: [10]
   reconstruction: {images: 1000}
   routing: {images: 1000, uniform_images: 10000}
-  affine: {enabled: false}
-  corruption: {enabled: false}
-  equivariance: {enabled: false}
-  redundancy: {enabled: false}
-  adversarial: {enabled: false}
+  only: [accuracy, cost, reconstruction, routing]
 
 execution:
   cpus_per_trial: 1

@@ -37,10 +37,7 @@ evaluate:
   equivariance: {classes: 10, images_per_class: 256}
   routing: {images: 1000, uniform_images: 10000}
   reconstruction: {images: 1000}
-  affine: {enabled: false}
-  corruption: {enabled: false}
-  redundancy: {enabled: false}
-  adversarial: {enabled: false}
+  only: [accuracy, cost, equivariance, reconstruction, routing]
 
 execution:
   cpus_per_trial: 1

@@ -44,13 +44,7 @@ evaluate:
     10000 images: {variants: capsules/10000, baseline: control/10000, margin: 0.0025}
     all images: {variants: capsnet, baseline: cnn, margin: 0.0025}
   looks: [10]
-  affine: {enabled: false}
-  corruption: {enabled: false}
-  equivariance: {enabled: false}
-  routing: {enabled: false}
-  redundancy: {enabled: false}
-  reconstruction: {enabled: false}
-  adversarial: {enabled: false}
+  only: [accuracy, cost]
 
 execution:
   cpus_per_trial: 1

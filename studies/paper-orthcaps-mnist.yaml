@@ -37,11 +37,7 @@ evaluate:
   looks: [10, 20]
   adversarial: {images: 10000, epsilons: [0.05, 0.1, 0.2], steps: 100}
   redundancy: {images: 1000}
-  affine: {enabled: false}
-  corruption: {enabled: false}
-  equivariance: {enabled: false}
-  routing: {enabled: false}
-  reconstruction: {enabled: false}
+  only: [accuracy, adversarial, cost, redundancy]
 
 execution:
   cpus_per_trial: 1

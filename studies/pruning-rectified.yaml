@@ -39,11 +39,7 @@ ablations:
       random 25%: {options: {prune_threshold: "off", prune_share: 0.25}}
 
 evaluate:
-  affine: {enabled: false}
-  equivariance: {enabled: false}
-  routing: {enabled: false}
-  reconstruction: {enabled: false}
-  adversarial: {enabled: false}
+  only: [accuracy, corruption, cost, redundancy]
 
 execution:
   cpus_per_trial: 1

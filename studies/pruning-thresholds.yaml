@@ -28,10 +28,7 @@ ablations:
         prune_threshold: ["off", 0.9, 0.7, 0.5, 0.3]
 
 evaluate:
-  affine: {enabled: false}
-  equivariance: {enabled: false}
-  reconstruction: {enabled: false}
-  adversarial: {enabled: false}
+  only: [accuracy, corruption, cost, redundancy, routing]
   routing: {uniform_images: 2000}
 
 execution:

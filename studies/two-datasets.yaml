@@ -27,11 +27,4 @@ ablations:
 evaluate:
   comparisons:
     Capsules: {variants: orthcaps_s, baseline: cnn_flat}
-  adversarial: {enabled: false}
-  affine: {enabled: false}
-  corruption: {enabled: false}
-  cost: {enabled: false}
-  equivariance: {enabled: false}
-  reconstruction: {enabled: false}
-  redundancy: {enabled: false}
-  routing: {enabled: false}
+  only: [accuracy]

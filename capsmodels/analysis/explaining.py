@@ -3,9 +3,8 @@
 import importlib.util
 import math
 import warnings
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,11 +12,11 @@ import torch
 from torch import Tensor
 
 from capsmodels.analysis.inspection import inspect
-from capsmodels.analysis.prediction import PathLike, images_at_once, inputs_of, list_files, open_model, reader_of
+from capsmodels.analysis.prediction import PathLike, images_at_once, list_files, one_by_one, one_input, open_model
 from capsmodels.common.atomic import write_atomically
 from capsmodels.common.devices import evaluating
 from capsmodels.common.names import printable
-from capsmodels.data.choices import Choices
+from capsmodels.common.sheets import LINE_COLOURS
 from capsmodels.errors import UserError
 from capsmodels.models.base import Model
 
@@ -77,7 +76,7 @@ def write_explanations(
     if not force and (taken := [path for path in pictures.values() if path.exists()]):
         raise UserError(f"{taken[0]} exists. Choose another --output, or pass --force to replace it.")
     network = open_model(model)
-    for file, images in _one_by_one(network, list(pictures), warn):
+    for file, images in one_by_one(network, list(pictures), warn):
         write_atomically(pictures[file], _explain(network, images, file)._repr_png_())
     return list(pictures.values())
 
@@ -89,7 +88,7 @@ def explain(model: Model | PathLike, image: Any) -> Explanation:
 
     Args:
         model: A model, the path of a model file, or the name of pretrained weights.
-        image: A file, a PIL image, or an array or tensor [H, W], [C, H, W] or [H, W, C].
+        image: A file, a PIL image, an array or tensor [H, W], [C, H, W] or [H, W, C], or a signal [C, steps].
 
     Example:
         >>> capsmodels.explain(model, images[0]).importance.shape
@@ -97,15 +96,8 @@ def explain(model: Model | PathLike, image: Any) -> Explanation:
     """
     _require_captum()
     network = open_model(model)
-    (name, images), *more = islice(_one_by_one(network, image, warnings.warn), 2)
-    if more:
-        raise UserError("image: it holds several images. Give one at a time.")
+    name, images = one_input(network, image, warnings.warn)
     return _explain(network, images, name)
-
-
-def _one_by_one(model: Model, images: Any, warn: Callable[[str], object]) -> Iterator[tuple[str, Tensor]]:
-    for chunk, batch in inputs_of(reader_of(images, model, Choices(), None, False, warn), model, 1, warn):
-        yield chunk.names[0], batch
 
 
 def _require_captum() -> None:
@@ -183,6 +175,12 @@ def _draw(found: Explanation) -> "Plot":
 
 
 def _show(axis: Any, image: Tensor, title: str) -> None:
+    if image.shape[1] == 1:
+        for channel, colour in zip(image[:, 0].float().cpu().numpy(), LINE_COLOURS, strict=False):
+            axis.plot(channel, color=colour, linewidth=1)
+        more = f" ({len(LINE_COLOURS)} of {len(image)} channels)" if len(image) > len(LINE_COLOURS) else ""
+        axis.set(title=title + more, xlabel="Step", xlim=(-0.5, image.shape[2] - 0.5), yticks=[])
+        return
     image = image if len(image) == 3 else image.mean(0, keepdim=True)
     axis.imshow(image.float().cpu().expand(3, -1, -1).permute(1, 2, 0).clamp(0, 1).numpy(), interpolation="nearest")
     axis.set(title=title, xticks=[], yticks=[])
@@ -196,9 +194,12 @@ def _draw_scores(axis: Any, scores: list[float], names: list[str]) -> None:
 
 
 def _draw_importance(axis: Any, found: Explanation) -> None:
-    _show(axis, found.image.mean(0, keepdim=True), "Regions: red for, blue against")
-    reach = float(found.importance.abs().max()) or 1
-    heat = axis.imshow(found.importance.float().cpu().numpy(), cmap="RdBu_r", vmin=-reach, vmax=reach, alpha=0.7)
+    is_signal, reach = found.image.shape[1] == 1, float(found.importance.abs().max()) or 1
+    _show(axis, found.image if is_signal else found.image.mean(0, keepdim=True), "")
+    axis.set_title("Regions: red for, blue against")
+    behind = {"extent": (*axis.get_xlim(), *axis.get_ylim()), "aspect": "auto", "alpha": 0.4} if is_signal else {}
+    look = {"cmap": "RdBu_r", "vmin": -reach, "vmax": reach, "alpha": 0.7} | behind
+    heat = axis.imshow(found.importance.float().cpu().numpy(), **look)
     axis.figure.colorbar(heat, shrink=0.7, label="Fall of the logit when hidden")
     scores = f"{found.score_without:.2f}\nScore, random {HIDDEN_SHARE:.0%} hidden: {found.control_score:.2f}"
     axis.set_xlabel(f"Score, reddest {HIDDEN_SHARE:.0%} hidden: {scores}")

@@ -3,19 +3,75 @@
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor, nn
 
 from capsmodels.common.devices import evaluating
+from capsmodels.common.names import printable
+from capsmodels.common.tables import Cells, ShownAsTable
+from capsmodels.errors import OptionError, UserError, suggest
 from capsmodels.layers import ClassCapsules, ClassMatrixCapsules, SharedClassCapsules
 from capsmodels.layers.base import CapsuleLayer, LayerTrace
+from capsmodels.models.losses import SpreadLoss
 from capsmodels.routing import Routing
 from capsmodels.routing.matrices import householder_matrices
 
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
-def inspect(model: nn.Module, images: Tensor) -> dict[str, LayerTrace]:
+
+class Inspection(ShownAsTable, dict[str, LayerTrace]):
+    """What `inspect` returns: a dictionary of each capsule layer's `LayerTrace`, which shows as a table.
+
+    Attributes:
+        untraced: The names of the other layers. A layer is traced if it is a `layers.CapsuleLayer` that turns
+            one tensor into capsules.
+
+    Example:
+        >>> capsmodels.inspect(model, images).untraced
+        ['stem']
+    """
+
+    untraced: list[str]
+
+    def plot(self, image: int = 0, layer: str | None = None) -> "Figure":
+        """What pruning removed from one image, and its couplings in each round of `layer`, by default the last."""
+        from capsmodels.analysis.capsule_plots import pruning_and_couplings
+
+        routed = [name for name, trace in self.items() if trace.couplings is not None]
+        if layer is not None and layer not in routed:
+            raise OptionError("layer", f"no layer {layer!r} routes. {suggest(layer, routed)}")
+        pruned = [trace for trace in self.values() if trace.mask is not None]
+        if not (routed or pruned):
+            raise UserError("No layer of this model routes or prunes, so there is nothing to plot.")
+        if not 0 <= image < (count := len(next(iter(self.values())).capsules)):
+            raise OptionError("image", f"the batch has {count} images, so give a number from 0 to {count - 1}.")
+        name = layer or next(reversed(routed), "")
+        return pruning_and_couplings(next(iter(pruned), None), name, self.get(name), image)
+
+    def cells(self) -> Cells:
+        def share(values: Tensor) -> str:
+            return f"{values.float().mean():.0%}"
+
+        rows = [
+            [
+                printable(name, 40),
+                "{} × {} × {}D".format(*trace.capsules.shape[1:]),
+                f"{trace.capsules.float().norm(dim=-1).mean():.2f}",
+                "" if trace.mask is None else share(trace.mask),
+                "" if trace.couplings is None else str(len(trace.couplings_by_iteration) or 1),
+                "" if trace.couplings is None else share(trace.couplings == 0),
+            ]
+            for name, trace in self.items()
+        ]
+        headings = ["Layer", "Positions × capsules", "Mean length", "Kept", "Rounds", "Zero couplings"]
+        names = printable(", ".join(self.untraced), 300)
+        return Cells(headings, rows, [f"Not traced: {names}."] if names else [])
+
+
+def inspect(model: nn.Module, images: Tensor) -> Inspection:
     """A `LayerTrace` of each capsule layer, by name and in the order they run, as at test time.
 
     Args:
@@ -23,20 +79,30 @@ def inspect(model: nn.Module, images: Tensor) -> dict[str, LayerTrace]:
         images: [batch, C, H, W].
 
     Example:
-        >>> list(capsmodels.inspect(model, images))
+        >>> found = capsmodels.inspect(model, images)
+        >>> list(found)
         ['primary', 'pruning', 'flat', 'classes']
+        >>> figure = found.plot()
     """
-    calls: dict[str, tuple[CapsuleLayer, Tensor, Tensor]] = {}
+    calls: dict[str, tuple[nn.Module, tuple, Any]] = {}
 
-    def record(name: str, layer: CapsuleLayer, given: tuple[Tensor], produced: Tensor) -> None:
-        calls[name] = (layer, given[0], produced)
+    def record(name: str, layer: nn.Module, given: tuple, produced: Any) -> None:
+        calls[name] = (layer, given, produced)
 
     with evaluating(model):
         with ExitStack() as hooks:
-            for name, layer in _capsule_layers(model, ""):
-                hooks.enter_context(layer.register_forward_hook(partial(record, name)))
+            for name, layer in _layers(model, ""):
+                if isinstance(layer, CapsuleLayer):
+                    hooks.enter_context(layer.register_forward_hook(partial(record, name)))
             model(images)
-        return {name: layer.trace(given, produced) for name, (layer, given, produced) in calls.items()}
+        found = Inspection(
+            (name, layer.trace(given[0], produced))
+            for name, (layer, given, produced) in calls.items()
+            if isinstance(layer, CapsuleLayer) and given and getattr(produced, "ndim", 0) >= 3
+        )
+    others = (name for name, layer in _layers(model, "") if name in calls or _may_change_capsules(name, layer))
+    found.untraced = [name or type(model).__name__ for name in others if name not in found]
+    return found
 
 
 def diagnostics(model: nn.Module, images: Tensor) -> dict[str, float]:
@@ -93,7 +159,7 @@ def borrowed_couplings(model: nn.Module, lenders: Tensor) -> Iterator[None]:
         ...     scores = model(images)
     """
     traces, borrowed = inspect(model, lenders), dict[Routing, Tensor]()
-    for name, layer in _capsule_layers(model, ""):
+    for name, layer in _layers(model, ""):
         if (trace := traces.get(name)) and trace.couplings is not None:
             shares = 1 if trace.window_shares is None else trace.window_shares[:, :, None]
             routings = [module for module in layer.modules() if isinstance(module, Routing)]
@@ -133,9 +199,15 @@ def _setting(attribute: str, values: Mapping[Any, object]) -> Iterator[None]:
             setattr(module, attribute, value)
 
 
-def _capsule_layers(module: nn.Module, name: str) -> Iterator[tuple[str, CapsuleLayer]]:
-    if isinstance(module, CapsuleLayer):
+def _may_change_capsules(name: str, layer: nn.Module) -> bool:
+    """Not a capsule layer that did not run, such as the decoder, nor a part of our own blocks and losses."""
+    return not (isinstance(layer, CapsuleLayer | nn.Dropout | SpreadLoss) or name.endswith(".shortcuts"))
+
+
+def _layers(module: nn.Module, name: str) -> Iterator[tuple[str, nn.Module]]:
+    """The capsule layers, and the largest parts that hold none."""
+    if isinstance(module, CapsuleLayer) or not any(isinstance(each, CapsuleLayer) for each in module.modules()):
         yield name.removeprefix("encoder.").replace(".layers.", "."), module
         return
     for child_name, child in module.named_children():
-        yield from _capsule_layers(child, f"{name}.{child_name}" if name else child_name)
+        yield from _layers(child, f"{name}.{child_name}" if name else child_name)

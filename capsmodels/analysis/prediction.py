@@ -3,6 +3,7 @@
 import os
 import warnings
 from collections.abc import Callable, Iterator
+from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -156,6 +157,19 @@ def inputs_of(
         yield chunk, model.from_pixels(chunk.pixels.to(model.input_mean))
     for warning in resemblance.warnings():
         warn(warning)
+
+
+def one_by_one(model: Model, images: Any, warn: Warn) -> Iterator[tuple[str, Tensor]]:
+    """Each image's name, and a batch of it alone."""
+    for chunk, batch in inputs_of(reader_of(images, model, Choices(), None, False, warn), model, 1, warn):
+        yield chunk.names[0], batch
+
+
+def one_input(model: Model, image: Any, warn: Warn) -> tuple[str, Tensor]:
+    first, *more = islice(one_by_one(model, image, warn), 2)
+    if more:
+        raise UserError("image: it holds several images. Give one at a time.")
+    return first
 
 
 def images_at_once(model: Model, wanted: int) -> int:

@@ -21,6 +21,7 @@ from capsmodels.common.validation import validate
 from capsmodels.data.choices import Choices
 from capsmodels.data.description import description_of
 from capsmodels.data.examples import open_examples
+from capsmodels.data.given_modules import model_to_score
 from capsmodels.data.images.preparation import Fit
 from capsmodels.data.layout import Layout
 from capsmodels.data.reader import Reader
@@ -29,6 +30,7 @@ from capsmodels.data.splitting.assignment import TEST
 from capsmodels.data.survey import choose_groups
 from capsmodels.errors import OptionError, UserError, suggest
 from capsmodels.models.base import Model
+from capsmodels.storage.saving import model_or_module
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -158,7 +160,8 @@ def evaluate(
     with a warning. If there are no others, they are all scored, and the table says so.
 
     Args:
-        model: A model, a result of `fit`, the path of a model file, or the name of pretrained weights.
+        model: A model, a result of `fit`, the path of a model file, the name of pretrained weights, or any `nn.Module`
+            that returns logits.
         data: In any form that `fit` takes. With groups, the intervals are over the groups.
         batch_size: Images scored at once.
         device: `auto` takes a GPU if there is one.
@@ -170,8 +173,8 @@ def evaluate(
         >>> found.scores.shape
         (60, 3)
     """
-    network = _opened(model)
     choices = validate(Choices, {"layout": layout, "resize": resize, "group": group}, "evaluate")
+    network = _opened(model, data, choices)
     test = _TestSet(data, [network], choices, batch_size, choose_device(device))
     (scores,), values, intervals = test.scores, {}, {}
     for measure in HEADINGS:
@@ -216,8 +219,8 @@ def compare(
     """
     if measure not in HEADINGS:
         raise OptionError("measure", f"there is no measure {measure!r}. {suggest(measure, HEADINGS)}")
-    entries = _entries(models)
     choices = validate(Choices, {"layout": layout, "resize": resize, "group": group}, "compare")
+    entries = _entries(models, data, choices)
     everyone = [model for seeds in entries.values() for model in seeds]
     test = _TestSet(data, everyone, choices, batch_size, choose_device(device))
     if measure == "auc" and test.has_one_class:
@@ -234,20 +237,21 @@ def compare(
     return Comparisons(dict(zip(list(entries)[1:], found, strict=True)), means, measure, [seeds_note, *test.notes])
 
 
-def _opened(model: Any) -> Model:
-    return open_model(
-        model if isinstance(model, torch.nn.Module | str | os.PathLike) else getattr(model, "model", model)
-    )
+def _opened(model: Any, data: Any, choices: Choices) -> Model:
+    if isinstance(model, str | os.PathLike):
+        return open_model(model)
+    found = model_or_module(model if isinstance(model, torch.nn.Module) else getattr(model, "model", model))
+    return found if isinstance(found, Model) else model_to_score(found, data, choices.layout)
 
 
-def _entries(models: Mapping[str, Any]) -> dict[str, list[Model]]:
+def _entries(models: Mapping[str, Any], data: Any, choices: Choices) -> dict[str, list[Model]]:
     if not isinstance(models, Mapping) or len(models) < 2:
         raise UserError('models: expected at least two entries by name, as in {"cnn": cnns, "capsules": capsules}.')
     listed = {name: given if isinstance(given, list | tuple) else [given] for name, given in models.items()}
     if len(counts := {len(seeds) for seeds in listed.values()}) > 1 or 0 in counts:
         found = ", ".join(f"{name!r} has {len(seeds)}" for name, seeds in listed.items())
         raise UserError(f"models: {found}. Give every entry the same number of seeds, and at least one.")
-    entries = {name: list(map(_opened, seeds)) for name, seeds in listed.items()}
+    entries = {name: [_opened(each, data, choices) for each in seeds] for name, seeds in listed.items()}
     for name, own in entries.items():
         seeds = [model.metadata["seed"] for model in own if "seed" in model.metadata]
         if len(set(seeds)) < len(seeds):

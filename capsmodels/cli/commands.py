@@ -152,6 +152,9 @@ def _import_plugin(path: Path) -> None:
     sys.modules[spec.name] = module = importlib.util.module_from_spec(spec)
     try:
         spec.loader.exec_module(module)
+        from capsmodels.models.baselines import offer_plain_module  # It imports torch, as the file will have.
+
+        offer_plain_module(path.stem, module)
     except Exception as error:
         raise UserError(f"{path}: {type(error).__name__}: {error}") from None
 

@@ -160,9 +160,9 @@ def _add_project_commands(add: Callable[..., argparse.ArgumentParser]) -> None:
         "--each-variant",
         type=Path,
         metavar="FILE",
-        help="search every variant alike, and write the tuned study to FILE",
+        help="search every variant alike on each data set, and write the tuned study to FILE",
     )
-    sweep.add_argument("--dataset", metavar="LABEL", help="which of the study's `datasets`, if it has several")
+    sweep.add_argument("--dataset", metavar="LABEL", help="which of the study's `datasets` (--each-variant: all)")
     sweep.add_argument("--name", help="what `capsmodels compare` calls it (default: from the variant and the keys)")
     sweep.add_argument("--file", type=Path, help="a YAML file shaped like an ablation; arguments override it")
     sweep.add_argument("--seeds", help="such as 0,1,2 (default: train.seeds)")

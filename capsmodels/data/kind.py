@@ -42,9 +42,12 @@ def kind_and_scale(
 
 def notice_of_no_pictures(shape: tuple[int, ...], key: str = "`kind`") -> str:
     remedy = f" If they are pictures, set {key} to pictures." if has_the_shape_of_a_picture(shape) else ""
+    shift = "does not apply."
+    if shape[1] == 1 < shape[2]:
+        shift = "moves them in time. If that axis is not time, set it to 0."
     return (
         f"These arrays of {'×'.join(map(str, shape))} are not taken for pictures. They keep their values and their "
-        f"shape, only identical ones are copies, and augment.shift does not apply.{remedy}"
+        f"shape, only identical ones are copies, and augment.shift {shift}{remedy}"
     )
 
 

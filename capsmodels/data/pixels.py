@@ -29,9 +29,17 @@ def _ends(scale: Scale, device: torch.device) -> Tensor:
 
 
 def give_description(model: Model, description: Description) -> None:
-    """A model takes pixels in [0, 1], or else values on the scale of its training data."""
-    model.metadata[KEY], model.input_scale, scale = description.to_json(), None, description.scale or BYTES
-    takes_pixels = scale.is_usual or (scale.kind == "pixels" and description.in_bytes)
-    if not takes_pixels and scale != AS_THEY_ARE:
-        ends, channels = torch.from_numpy(scale.ends), model.input_shape[0]
-        model.input_scale = ends.repeat(1, channels // ends.shape[1], 1, 1).to(model.input_mean)
+    scale = input_scale_of(description, model.input_shape[0])
+    model.metadata[KEY], model.input_scale = (
+        description.to_json(),
+        None if scale is None else scale.to(model.input_mean),
+    )
+
+
+def input_scale_of(description: Description, channels: int) -> Tensor | None:
+    """[2, C, 1, 1]. None if a model takes pixels in [0, 1], and not values on the scale of its training data."""
+    scale = description.scale or BYTES
+    if scale.is_usual or (scale.kind == "pixels" and description.in_bytes) or scale == AS_THEY_ARE:
+        return None
+    ends = torch.from_numpy(scale.ends)
+    return ends.repeat(1, channels // ends.shape[1], 1, 1)

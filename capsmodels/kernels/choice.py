@@ -201,7 +201,7 @@ def fused_convolutions(images: Tensor, first: nn.Conv2d, second: nn.Conv2d) -> T
     """second(relu(first(images))) for CapsNet's two convolutions, or None where they are better run one by one."""
     size = [side - kernel + 1 for side, kernel in zip(images.shape[2:], first.kernel_size, strict=True)]
     toom_cook = _toom_cook(images, size, second.weight, second.stride[0])
-    if toom_cook is None or first.bias is None or second.bias is None:
+    if toom_cook is None or first.stride != (1, 1) or first.bias is None or second.bias is None:
         return None
     pair = ConvolutionPair(toom_cook, direct=_multiplies(torch.float32) and compiler_works())
     return pair(images, first.weight, first.bias, second.weight) + second.bias[:, None, None]

@@ -77,12 +77,18 @@ def _fused(first: nn.Module, second: nn.Module, x: Tensor) -> Tensor | None:
     return None
 
 
-def conv_stack(in_channels: int, channels: Sequence[int], strides: Sequence[int]) -> nn.Sequential:
-    """Padded 3×3 convolutions with batch norm and ReLU. The first is 5×5 if it strides, so that it skips no detail."""
+def conv_stack(
+    in_channels: int, channels: Sequence[int], strides: Sequence[int], along_time: bool = False
+) -> nn.Sequential:
+    """Padded 3×3 convolutions with batch norm and ReLU. The first is 5×5 if it strides, so that it skips no detail.
+
+    `along_time`, for a signal, each filter has as many weights in one row.
+    """
     stack = FusingSequential()
     for width, stride in zip(channels, strides, strict=True):
-        kernel = 5 if stride > 1 and not stack else 3
-        convolution = nn.Conv2d(in_channels, width, kernel, stride, kernel // 2, bias=False)
+        side = 5 if stride > 1 and not stack else 3
+        rows, columns = (1, side**2) if along_time else (side, side)
+        convolution = nn.Conv2d(in_channels, width, (rows, columns), stride, (rows // 2, columns // 2), bias=False)
         stack.extend([convolution, BatchNorm(width), nn.ReLU()])
         in_channels = width
     return stack

@@ -71,9 +71,7 @@ class Backbone(nn.Module):
         for key in ("mean", "std"):
             self.register_buffer(key, torch.tensor(config[key]).view(-1, 1, 1))
         self.network.requires_grad_(not self.frozen)
-        for module in self.network.modules():
-            if isinstance(module, nn.Conv2d) and overruns_onednn(module.weight, max(module.stride)):
-                module.register_forward_pre_hook(_channels_first)
+        guard_convolutions(self.network)
         try:
             self.channels, *self.size = self._probe(input_shape)
         except OptionError:
@@ -154,6 +152,12 @@ def backbone_side(options: dict[str, Any]) -> int | None:
     if not options.get("backbone"):
         return None
     return options["backbone_size"] or min(import_timm().models.get_pretrained_cfg(options["backbone"]).input_size[1:])
+
+
+def guard_convolutions(network: nn.Module) -> None:
+    for module in network.modules():
+        if isinstance(module, nn.Conv2d) and overruns_onednn(module.weight, max(module.stride)):
+            module.register_forward_pre_hook(_channels_first)
 
 
 def _channels_first(_: nn.Module, given: tuple[Tensor]) -> Tensor:

@@ -2,19 +2,22 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from capsmodels.common.registry import Decorator, Registry
+from capsmodels.common.registry import Decorator, Registered, Registry
 from capsmodels.errors import OptionError, UserError
-from capsmodels.layers.convolution import size_after, smallest_side
+from capsmodels.layers.convolution import conv_stack, size_after, smallest_side
 from capsmodels.models.backbone import Backbone, BackboneOptions
 from capsmodels.models.forward import give_loss_for_labels
 from capsmodels.models.input_range import WithInputRange
 from capsmodels.models.losses import SpreadLoss
 from capsmodels.reference.precision import autocast_is_on
+
+# On a signal. Models that were saved before there was a choice have the filters of a picture, and use one row of each.
+SignalFilters = Literal["long", "square"]
 
 
 @dataclass(frozen=True)
@@ -59,6 +62,7 @@ class Model(WithInputRange):
     version: ClassVar[int] = 2
     presets: ClassVar[dict[str, Preset]] = {}
     standardises = True  # False where the first layer wants the pixels themselves.
+    is_channels_last = True  # False for code that may call `view` on a feature map.
     largest_tensor = 1  # The most values that one image needs at once, if `load_model` has measured it.
     input_mean: Tensor
     input_std: Tensor
@@ -119,10 +123,18 @@ class Model(WithInputRange):
         scale = self.input_scale
         return pixels if scale is None else scale[0] + pixels * (scale[1] - scale[0])
 
-    def normalise(self, images: Tensor) -> Tensor:
+    def batch_of(self, images: Tensor) -> Tensor:
+        """[batch, C, H, W], from that or from signals [batch, C, steps]. Any other input is refused."""
+        if self.takes_signals and getattr(images, "ndim", None) == 3:
+            images = images[:, :, None]
         self._check(images)
-        images = self.watch_range(self.as_pixels(images))
+        return images
+
+    def normalise(self, images: Tensor) -> Tensor:
+        images = self.watch_range(self.as_pixels(self.batch_of(images)))
         normalised = (images - self.input_mean) / self.input_std if self.standardises else images
+        if not self.is_channels_last:
+            return normalised.contiguous()
         # Through a permute, since one channel counts as contiguous both ways and would stay channels-first.
         return normalised.permute(0, 2, 3, 1).clone(memory_format=torch.contiguous_format).permute(0, 3, 1, 2)
 
@@ -133,6 +145,22 @@ class Model(WithInputRange):
             reason = f"{height}×{width} is too small for {self.name}. The smallest size that works is "
             raise OptionError("input_shape", f"{reason}{smallest}×{smallest}.")
         return size_after((height, width), windows)
+
+    @property
+    def takes_signals(self) -> bool:
+        """Whether its input is one row, [C, 1, steps]."""
+        return self.input_shape[1] == 1 < self.input_shape[2]
+
+    @property
+    def works_along_time(self) -> bool:
+        """Of a model with the option `signal_filters`."""
+        return self.takes_signals and self.options["signal_filters"] == "long"
+
+    def stem_of(self, channels: Sequence[int], strides: Sequence[int]) -> tuple[nn.Sequential, tuple[int, int]]:
+        """Padded convolutions, and the size of the map that they leave."""
+        # Padding makes every window shrink the map as a 1×1 window would.
+        size = self.map_size([(1, stride) for stride in strides])
+        return conv_stack(self.input_shape[0], channels, strides, self.works_along_time), size
 
     def use_backbone(self, options: BackboneOptions) -> Backbone:
         """The stem of a model that has one. It is given the pixels, and normalises them as it was trained to."""
@@ -162,11 +190,22 @@ class Model(WithInputRange):
             raise UserError(f"{self.name} expects {dtype} images, but got {images.dtype}. Use images.to({dtype}).")
 
 
-MODELS: Registry[Model] = Registry("model", "capsmodels.models")
+class _Models(Registry[Model]):
+    def get(self, name: str) -> type[Model]:
+        if name in self.names():
+            return super().get(name)
+        from capsmodels.models.baselines import unlisted_model  # It subclasses `Model`.
+
+        return unlisted_model(name, self.names())
+
+
+MODELS: Registry[Model] = _Models("model", "capsmodels.models")
 
 
 def register_model(name: str, replace: bool = False) -> Decorator:
-    """A class decorator that makes a `Model` available to `create_model`, `fit` and the pipeline.
+    """A class decorator that makes a model available by name, to `create_model`, `fit`, `load_model` and the pipeline.
+
+    It takes a subclass of `Model`, or a plain `nn.Module` that returns logits.
 
     Args:
         name: Its name in settings and in model files.
@@ -181,7 +220,14 @@ def register_model(name: str, replace: bool = False) -> Decorator:
         >>> capsmodels.create_model("one_layer")(images).shape
         torch.Size([60, 10])
     """
-    return MODELS.register(name, replace)
+
+    def add(cls: Registered) -> Registered:
+        from capsmodels.models.baselines import model_class_of
+
+        MODELS.register(name, replace)(model_class_of(cls))
+        return cls
+
+    return add
 
 
 def list_models() -> list[str]:

@@ -1,5 +1,6 @@
 """CapsNet (Sabour, Frosst and Hinton, arXiv 1710.09829)."""
 
+import math
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal, cast
 
@@ -7,14 +8,18 @@ import torch
 from torch import Tensor, nn
 
 from capsmodels.common.options import option
+from capsmodels.errors import OptionError
 from capsmodels.kernels import choice
 from capsmodels.kernels.twin import is_hooked
 from capsmodels.layers import ConvCapsules, PrimaryCapsules
+from capsmodels.layers.convolution import size_after, smallest_side
 from capsmodels.models.backbone import BackboneOptions
 from capsmodels.models.base import Blueprint, Preset, register_model
 from capsmodels.models.capsule_model import CapsuleModel
 from capsmodels.routing import RoutingChoice
 from capsmodels.routing.matrices import FreeMatrices
+
+KERNELS, MOST_STEPS = (9, 3, 1), 64
 
 
 @register_model("capsnet")
@@ -87,6 +92,21 @@ class CapsNet(CapsuleModel):
             return False
         return not is_hooked(*self._front_as_built)
 
+    def _kernels_and_stride(self) -> tuple[tuple[int, int], tuple[int, int], int]:
+        """Of both convolutions, and the first one's stride: the paper's 9×9 and 1, wherever those fit."""
+        _, height, width = self.input_shape
+        rows, columns = (max(kernel for kernel in KERNELS if 2 * kernel - 1 <= side) for side in (height, width))
+        # Every position has matrices of its own, so a long signal is first brought down to a few.
+        stride = math.ceil(width / MOST_STEPS) if self.takes_signals else 1
+        return (rows, (columns - 1) * stride + 1), (rows, columns), stride
+
+    def _side_after(self, side: int, windows: list[tuple[int, int]]) -> int:
+        if side < smallest_side(windows):
+            size = "×".join(map(str, self.input_shape[1:]))
+            remedy = "Give larger images, or fewer `conv_capsule_types`."
+            raise OptionError("input_shape", f"{size} is too small for this {self.name}'s 3×3 capsule layers. {remedy}")
+        return size_after((side, side), windows)[0]
+
     def build(self, options: Options, routing: RoutingChoice) -> dict[str, nn.Module]:
         types, dim, windows = options.primary_types, options.primary_dim, [(3, 1)] * len(options.conv_capsule_types)
         # The authors' primary layer is one round of routing, from one child to every type.
@@ -98,9 +118,13 @@ class CapsNet(CapsuleModel):
             primary = PrimaryCapsules(backbone.channels, types, dim, 1, 1, coupling=coupling)
         else:
             self.standardises = options.standardise
-            height, width = self.map_size([(9, 1), (9, 2), *windows])
-            stem = nn.Sequential(nn.Conv2d(self.input_shape[0], options.conv_channels, 9), nn.ReLU())
-            primary = PrimaryCapsules(options.conv_channels, types, dim, coupling=coupling)
+            first, second, stride = self._kernels_and_stride()
+            height, width = (
+                self._side_after(side, [(one, stride), (other, 2), *windows])
+                for side, one, other in zip(self.input_shape[1:], first, second, strict=True)
+            )
+            stem = nn.Sequential(nn.Conv2d(self.input_shape[0], options.conv_channels, first, stride), nn.ReLU())
+            primary = PrimaryCapsules(options.conv_channels, types, dim, second, coupling=coupling)
         layers: dict[str, nn.Module] = {"stem": stem, "primary": primary}
         if options.conv_capsule_types:  # Torch's default leaves primary capsules too short to survive more squashes.
             for layer in [primary] if options.backbone else [stem, primary]:

@@ -45,6 +45,7 @@ class CapsuleModel(DecodingModel, ClassLoss):
         reconstruction_weight: float = option(0.0005, least=0)
         squash: str | None = None  # By default each layer has the one of its paper.
         prune_rule: str = "cosine"
+        decoder_widths: tuple[int, ...] = option((512, 1024), least=1)
 
         def __post_init__(self) -> None:
             super().__post_init__()
@@ -55,7 +56,9 @@ class CapsuleModel(DecodingModel, ClassLoss):
                 raise OptionError("prune_share", f'{reason}. Set `prune_threshold` to "off" beside it.')
 
         def without_effect(self) -> dict[str, str]:
-            unused = {} if self.decoder else {"reconstruction_weight": "without `decoder`"}
+            unused = (
+                {} if self.decoder else dict.fromkeys(("reconstruction_weight", "decoder_widths"), "without `decoder`")
+            )
             if self.prune_threshold == "off":
                 unused["prune_rule"] = "without a `prune_threshold`"
             if not self.prunes:

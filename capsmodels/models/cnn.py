@@ -11,9 +11,9 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from capsmodels.common.options import option, read_options
 from capsmodels.errors import OptionError
-from capsmodels.layers.convolution import BatchNorm, FusingSequential, ResidualConvolution, conv_stack
+from capsmodels.layers.convolution import BatchNorm, FusingSequential, ResidualConvolution
 from capsmodels.models.backbone import BackboneOptions
-from capsmodels.models.base import Blueprint, Preset, register_model
+from capsmodels.models.base import Blueprint, Preset, SignalFilters, register_model
 from capsmodels.models.decoding import DecodingModel
 from capsmodels.models.factory import resolve_options, untrained_model
 from capsmodels.models.losses import ClassLoss, LossName
@@ -49,6 +49,8 @@ class CNN(DecodingModel, ClassLoss):
         decoder: bool = False
         class_dim: int = option(16, least=1)
         reconstruction_weight: float = option(0.0005, least=0)
+        decoder_widths: tuple[int, ...] = option((512, 1024), least=1)
+        signal_filters: SignalFilters = "long"
 
         stem_options = ("match", "match_on", "channels", "strides", "kernels")
 
@@ -78,7 +80,7 @@ class CNN(DecodingModel, ClassLoss):
             if not self.residual_layers:
                 unused["residual_norm"] = "without `residual_layers`"
             if not self.decoder:
-                unused |= dict.fromkeys(("class_dim", "reconstruction_weight"), "without `decoder`")
+                unused |= dict.fromkeys(("class_dim", "reconstruction_weight", "decoder_widths"), "without `decoder`")
             return super().without_effect() | unused
 
         def _resolve_match(self, name: str) -> None:
@@ -158,6 +160,8 @@ class CNN(DecodingModel, ClassLoss):
             backbone = self.use_backbone(options)
             body, width, (rows, columns) = nn.Sequential(backbone), backbone.channels, backbone.size
         elif options.kernels:
+            if self.works_along_time:
+                raise OptionError("kernels", "are square, and so for pictures. Leave them out for signals.")
             body, windows, unpadded = nn.Sequential(), [], options.padding == "valid"
             for next_width, kernel, stride in zip(channels, options.kernels, options.strides, strict=True):
                 body.extend([nn.Conv2d(width, next_width, kernel, padding=options.padding), nn.ReLU()])
@@ -166,8 +170,7 @@ class CNN(DecodingModel, ClassLoss):
                 width = next_width
             rows, columns = self.map_size(windows)
         else:
-            body, width = conv_stack(width, channels, options.strides), channels[-1]
-            rows, columns = self.map_size([(1, stride) for stride in options.strides])
+            (body, (rows, columns)), width = self.stem_of(channels, options.strides), channels[-1]
         body.extend(ResidualConvolution(width) for _ in range(options.residual_layers))
         if options.residual_layers and options.residual_norm:
             body.append(FusingSequential(BatchNorm(width), nn.ReLU()))

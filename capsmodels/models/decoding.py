@@ -9,13 +9,13 @@ from capsmodels.models.base import Model
 
 
 class DecodingModel(Model):
-    """A model with the options `decoder`, `class_dim` and `reconstruction_weight`."""
+    """A model with the options `decoder`, `decoder_widths`, `class_dim` and `reconstruction_weight`."""
 
     decoder: Decoder | None
 
     def build_decoder(self) -> None:
-        wanted = self.options["decoder"]
-        self.decoder = Decoder(self.num_classes, self.options["class_dim"], self.input_shape) if wanted else None
+        form = self.num_classes, self.options["class_dim"], self.input_shape, self.options["decoder_widths"]
+        self.decoder = Decoder(*form) if self.options["decoder"] else None
 
     @property
     def has_decoder(self) -> bool:
@@ -33,7 +33,11 @@ class DecodingModel(Model):
         self, loss: Tensor, vectors: Tensor, images: Tensor, labels: Tensor, targets: Tensor | None
     ) -> Tensor:
         """`loss` plus that of drawing each object from its class's vector."""
-        objects = [(labels, images)] if targets is None else zip(labels.unbind(1), targets.unbind(1), strict=True)
+        objects = (
+            [(labels, self.batch_of(images))]
+            if targets is None
+            else zip(labels.unbind(1), targets.unbind(1), strict=True)
+        )
         for label, target in objects:
             drawn = self.decode(vectors, label)
             loss = loss + ops.reconstruction_loss(drawn, self.as_pixels(target), self.options["reconstruction_weight"])

@@ -67,9 +67,19 @@ def resolve_options(name: str, /, **options: Any) -> dict[str, Any]:
     return resolved
 
 
+def options_in_use(name: str, resolved: dict[str, Any]) -> set[str]:
+    """Those that can change this model, given the others."""
+    presets = {"preset"} if MODELS.get(name).presets else set()
+    return (resolved.keys() | presets) - _unused(read_options(MODELS.get(name).Options, resolved)).keys()
+
+
+def _unused(settings: Any) -> dict[str, str]:
+    return settings.without_effect() if hasattr(settings, "without_effect") else {}
+
+
 def _without_unused(settings: Any, typed: dict[str, Any]) -> Any:
     """Refuse an option that would change nothing. One that came with a preset goes back to its default."""
-    unused = settings.without_effect() if hasattr(settings, "without_effect") else {}
+    unused = _unused(settings)
     defaults = {field.name: field.default for field in dataclasses.fields(settings)}
     changed = {key: defaults[key] for key in unused if getattr(settings, key) != defaults[key]}
     if idle := changed.keys() & typed.keys():

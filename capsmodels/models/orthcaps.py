@@ -13,9 +13,9 @@ from capsmodels import ops
 from capsmodels.common.options import option
 from capsmodels.errors import OptionError
 from capsmodels.layers import FlatCapsules, PrimaryCapsules, ResidualBlock, SharedClassCapsules, SharedConvBlock
-from capsmodels.layers.convolution import conv_stack, size_after
+from capsmodels.layers.convolution import size_after
 from capsmodels.models.backbone import BackboneOptions
-from capsmodels.models.base import Preset, register_model
+from capsmodels.models.base import Preset, SignalFilters, register_model
 from capsmodels.models.capsule_model import CapsuleModel
 from capsmodels.routing import RoutingChoice
 
@@ -45,6 +45,7 @@ class OrthCaps(CapsuleModel):
         primary_depthwise: bool = False  # A depthwise 3×3 convolution of stride 2 before the primary capsules.
         capsule_layers: Literal["mixed_types", "shared_votes"] = "mixed_types"
         dropout: float = option(0.0, least=0, most=0.99)  # Of the last capsule map's entries.
+        signal_filters: SignalFilters = "long"
 
         stem_options = ("stem_channels", "stem_strides")
 
@@ -70,13 +71,14 @@ class OrthCaps(CapsuleModel):
         types, dim = options.primary_types, options.primary_dim
         activation: Any = torch.relu if options.primary_activation == "relu" else ops.squash
         stem: nn.Module
-        # Padding makes every window shrink the map as a 1×1 window would.
         if options.backbone:
             stem = backbone = self.use_backbone(options)
             channels, size = backbone.channels, backbone.map_size([])
         else:
-            stem = conv_stack(self.input_shape[0], options.stem_channels, options.stem_strides)
-            channels, size = options.stem_channels[-1], self.map_size([(1, stride) for stride in options.stem_strides])
+            (stem, size), channels = (
+                self.stem_of(options.stem_channels, options.stem_strides),
+                options.stem_channels[-1],
+            )
         layers: dict[str, nn.Module] = {"stem": stem}
         if options.primary_depthwise:
             layers["depthwise"] = nn.Sequential(nn.Conv2d(channels, channels, 3, 2, 1, groups=channels), nn.LeakyReLU())
@@ -103,6 +105,8 @@ class OrthCaps(CapsuleModel):
             )
         else:
             layers["flat"] = FlatCapsules(size, types, dim, 1.0 if options.routing == "self_routing" else 0.15)
+            if self.works_along_time:  # It starts as a sum over time, so that an event counts wherever it falls.
+                nn.init.ones_(layers["flat"].get_parameter("weight"))
             layers["classes"] = self.class_capsules(types, dim, options, routing, gain=1)
         return layers
 

@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from capsmodels.common.atomic import write_atomically
 from capsmodels.errors import UserError
 from capsmodels.models.base import Model
+from capsmodels.models.baselines import PlainModule
 from capsmodels.models.factory import untrained_model
 from capsmodels.models.stored_options import as_they_were_meant
 from capsmodels.storage import limits
@@ -25,6 +26,10 @@ FORMAT_VERSION = 2  # Version 1 has no tensor `input_scale`, and is written for 
 # One entry, since safetensors orders several at random and equal models should give equal bytes.
 METADATA_KEY = "capsmodels"
 _LONGEST_HEADER = 100_000_000  # Bytes; safetensors refuses more.
+REGISTER_IT = (
+    'Give its class a name with capsmodels.register_model("NAME")(CLASS), and train it as fit("NAME", ...). To keep '
+    "only its weights, use safetensors.torch.save_model(module, path)."
+)
 
 
 def save_model(model: nn.Module, path: str | os.PathLike[str]) -> None:
@@ -73,6 +78,8 @@ def model_to_bytes(model: nn.Module) -> bytes:
         >>> content = capsmodels.model_to_bytes(model)
     """
     model = unwrapped(model)
+    if isinstance(model, PlainModule) and not hasattr(model, "construct"):
+        raise UserError(f"This {model.name} cannot be saved, since a model file holds no code. {REGISTER_IT}")
     description = {
         "format_version": 1 if model.input_scale is None else FORMAT_VERSION,
         "name": model.name,
@@ -125,19 +132,32 @@ def _in_float32(description: dict[str, Any], tensors: dict[str, Tensor]) -> Mode
 
 
 def unwrapped(model: nn.Module) -> Model:
-    if isinstance(model, nn.DataParallel | nn.parallel.DistributedDataParallel):
-        return unwrapped(model.module)
-    if compiled := getattr(model, "_orig_mod", None):
-        return unwrapped(compiled)
-    if not isinstance(model, Model):
-        raise UserError(f"Expected a model from create_model, but got {type(model).__name__}. Unwrap it first.")
-    return model
+    if isinstance(found := model_or_module(model), Model):
+        return found
+    raise UserError(
+        f"This {type(found).__name__} is no model of this library, and `fit` has not trained it. {REGISTER_IT}"
+    )
+
+
+def model_or_module(given: Any) -> nn.Module:
+    """What is inside torch's wrappers. A plain module that `fit` has trained stands for its model."""
+    if isinstance(given, nn.DataParallel | nn.parallel.DistributedDataParallel):
+        return model_or_module(given.module)
+    if (compiled := getattr(given, "_orig_mod", None)) is not None:
+        return model_or_module(compiled)
+    if isinstance(given, Model):
+        return given
+    if not isinstance(given, nn.Module):
+        raise UserError(f"model: expected a name, a model or an nn.Module, but got {type(given).__name__}.")
+    from capsmodels.data.given_modules import fitted_model_of  # It takes pydantic, which serving a model does not.
+
+    return fitted_model_of(given) or given
 
 
 def _creator(description: dict[str, Any]) -> Callable[[], Model]:
     name, shape, names, options = (description[key] for key in ("name", "input_shape", "class_names", "options"))
     return functools.partial(
-        untrained_model, name, shape, len(names), class_names=names, **as_they_were_meant(name, options)
+        untrained_model, name, shape, len(names), class_names=names, **as_they_were_meant(name, options, shape[1] == 1)
     )
 
 

@@ -92,7 +92,11 @@ def _uniform(images: Tensor, count: int, generator: torch.Generator) -> Tensor:
 
 def _shift(images: Tensor, pixels: int, generator: torch.Generator) -> Tensor:
     """Whole pixels only, so that nothing is blurred."""
-    count, _, height, width = images.shape
+    count, channels, height, width = images.shape
+    if height == 1:  # A signal moves in time, and its ends are held, since it has no black.
+        moves = torch.randint(-pixels, pixels + 1, (count, 1, 1, 1), generator=generator, device=images.device)
+        steps = (torch.arange(width, device=images.device) + moves).clamp(0, width - 1)
+        return images.gather(3, steps.expand(-1, channels, -1, -1))
     top, left = torch.randint(2 * pixels + 1, (2, count), generator=generator, device=images.device)
     windows = functional.pad(images, [pixels] * 4).unfold(2, height, 1).unfold(3, width, 1)
     return windows[torch.arange(count, device=images.device), :, top, left]

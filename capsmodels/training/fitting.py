@@ -2,13 +2,14 @@
 
 import copy
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
+from torch import nn
 
 from capsmodels.common.devices import choose_device, moved_to
 from capsmodels.common.randomness import seed_everything, seeded
@@ -16,6 +17,7 @@ from capsmodels.common.tables import Cells, ShownAsTable
 from capsmodels.common.validation import validate
 from capsmodels.data.choices import Choices
 from capsmodels.data.description import KEY, Description
+from capsmodels.data.given_modules import model_to_fit, remember_fitted
 from capsmodels.data.images.preparation import Fit
 from capsmodels.data.kind import Kind, normalisation
 from capsmodels.data.layout import Layout
@@ -26,10 +28,11 @@ from capsmodels.data.training_splits import HeldSplit, TrainingSplits, training_
 from capsmodels.errors import OptionError, UserError
 from capsmodels.models.backbone import Backbone, backbone_side
 from capsmodels.models.base import Model
+from capsmodels.models.baselines import constructed
 from capsmodels.models.factory import resolve_options
 from capsmodels.models.losses import ClassLoss
 from capsmodels.storage.pretrained import pretrained_file
-from capsmodels.storage.saving import load_model, unwrapped
+from capsmodels.storage.saving import load_model, model_or_module
 from capsmodels.storage.sizing import create_if_it_fits
 from capsmodels.storage.starting_weights import backbone_weights, load_backbone, take_weights
 from capsmodels.training.checkpoint_file import (
@@ -97,7 +100,7 @@ class FitResult(ShownAsTable):
 
 
 def fit(
-    model: Model | str,
+    model: str | nn.Module | Callable[..., nn.Module],
     train: Any,
     val: Any = None,
     *,
@@ -116,7 +119,9 @@ def fit(
     """Train a model, and keep the epoch that is best on validation. Returns a `FitResult`, or with `seeds` a list.
 
     Args:
-        model: A name from `list_models()`, which is built for the data. Or a model, which is trained in place.
+        model: A name from `list_models()` or of a timm network, which is built for the data. Or a model or any
+            `nn.Module` that returns logits, which is trained in place. Or a class or function that builds such a
+            module, which is called anew for each seed.
         train: A torch `Dataset` of (image, label), or `(images, labels)`, or `(images, labels, groups)`. Images are
             PIL images, or arrays or tensors in any `layout`. Labels are [N] class numbers from 0 or class names, or
             one-hot rows [N, classes].
@@ -152,13 +157,14 @@ def fit(
     side = backbone_side(resolve_options(model, **options or {})) if isinstance(model, str) else None
     reading = {"layout": layout, "kind": kind, "resize": resize, "group": group, "copies": copies}
     choices = validate(Choices, reading, "fit")
-    given = None if isinstance(model, str) else unwrapped(model)
+    builds = isinstance(model, str) or (callable(model) and not isinstance(model, nn.Module))
+    given = model if builds else model_or_module(model)
     with seeded(0, place), torch.inference_mode(False), torch.enable_grad():
-        data = training_splits(train, val, given, choices, side)
+        data = training_splits(train, val, given if isinstance(given, Model) else None, choices, side)
         settings = for_its_input(settings, data.description)
         if settings.choose_by == "auc" and len(np.unique(data.val.labels)) < 2:
             raise OptionError("choose_by", "auc needs two classes among the validation images. Use accuracy.")
-        if given and len(numbers) > 1:
+        if not builds and len(numbers) > 1:
             print("Every seed starts from the weights of the model that was given, so only their batches differ.")
         results, errors = dict[int, FitResult](), dict[int, Exception]()
         for first in range(0, len(numbers), MOST_SIDE_BY_SIDE):
@@ -167,8 +173,11 @@ def fit(
                 for number in numbers[first : first + MOST_SIDE_BY_SIDE]:
                     own, file = given, checkpoint
                     if seeds is not None:
-                        own, file = copy.deepcopy(given), checkpoint and file_of_seed(checkpoint, number)
-                    begun = _begun(own or str(model), options or {}, data, settings, number, place, file)
+                        own, file = (
+                            given if builds else copy.deepcopy(given),
+                            checkpoint and file_of_seed(checkpoint, number),
+                        )
+                    begun = _begun(own, options or {}, data, settings, number, place, file)
                     runs.update([stack.enter_context(begun)])
                 errors |= _run(runs, names_seeds=seeds is not None)
                 for trainer in (each for each in runs if each.seed not in errors):
@@ -207,7 +216,7 @@ def _of_failed_seeds(errors: dict[int, Exception], results: dict[int, FitResult]
 
 @contextmanager
 def _begun(
-    model: Model | str,
+    model: Any,
     options: dict[str, Any],
     data: TrainingSplits,
     recipe: Recipe,
@@ -219,9 +228,9 @@ def _begun(
     training, size = data.train, recipe.training_images
     subset = training.subset(training_subset(training.labels, size, seed)) if size else training
     seed_everything(seed, CPU)
-    network = _build(model, options, data, recipe) if isinstance(model, str) else _standardised(model, data)
+    network, was_given = _model_for(model, options, data, recipe), isinstance(model, nn.Module)
     network.class_names = data.class_names
-    started = starting_checksum(network, checkpoint) if network is model and checkpoint is not None else None
+    started = starting_checksum(network, checkpoint) if was_given and checkpoint is not None else None
     earlier = _start_from(network, recipe.init_from)
     with (
         _checkpoint_file(checkpoint, network, started, recipe, seed, data) as file,
@@ -253,6 +262,16 @@ def _recipe(model: Any, given: dict[str, Any]) -> Recipe:
 
 def _normalisation(data: TrainingSplits) -> tuple[list[float], list[float]]:
     return normalisation(data.train.moments, data.description.are_pictures)
+
+
+def _model_for(model: Any, options: dict[str, Any], data: TrainingSplits, recipe: Recipe) -> Model:
+    if isinstance(model, str):
+        return _build(model, options, data, recipe)
+    if isinstance(model, Model):
+        return _standardised(model, data)
+    if not isinstance(model, nn.Module):
+        model = constructed(model, data.description.shape, len(data.class_names), {})
+    return model_to_fit(model, data.description, data.class_names)
 
 
 def _standardised(model: Model, data: TrainingSplits) -> Model:
@@ -333,6 +352,7 @@ def _ready_to_train(model: Model, device: torch.device, description: Description
         give_description(model, description)
         if isinstance(model, ClassLoss):
             model.shape_loss()
+        remember_fitted(model)
 
 
 def _run(runs: dict[Trainer, CheckpointFile | None], names_seeds: bool) -> dict[int, Exception]:

@@ -73,7 +73,7 @@ def orthogonalised(matrices: Tensor) -> Tensor:
 
 def hidden_filters(model: torch.nn.Module) -> list[Tensor]:
     """Not those that read pixels, nor depthwise ones: neither maps features to features."""
-    convolutions = (each for each in model.modules() if isinstance(each, torch.nn.Conv2d))
+    convolutions = (each for each in model.modules() if isinstance(each, torch.nn.Conv1d | torch.nn.Conv2d))
     return [each.weight for each in convolutions if each.groups == 1 and each.in_channels >= NARROWEST]
 
 

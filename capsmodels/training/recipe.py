@@ -8,7 +8,12 @@ from capsmodels.common.settings import StrictSettings
 
 
 class Augment(StrictSettings):
-    shift: int = Field(2, ge=0, le=1024, description="Move each image by up to this many whole pixels along each axis.")
+    shift: int = Field(
+        2,
+        ge=0,
+        le=1024,
+        description="Move a picture by up to this many whole pixels along each axis, and a signal by as many steps.",
+    )
     flip: bool = Field(False, description="Mirror half of the images left to right.")
     rotate: float = Field(0.0, ge=0, le=180, description="Rotate by up to this many degrees either way.")
     scale: float = Field(0.0, ge=0, lt=1, description="Zoom by a factor between 1 − scale and 1 + scale.")

@@ -12,13 +12,15 @@ from capsmodels.training.recipe import Recipe
 
 
 def for_its_input(recipe: Recipe, description: Description) -> Recipe:
-    """`augment.shift` is on by default, and so is for pictures only. The other changes are made only if asked for."""
+    """`augment.shift` is on by default, and so is dropped where it cannot apply. The other changes are refused."""
     if description.are_pictures:
         return recipe
     is_signal = min(description.shape[1:]) == 1
     for key in ("colour", "flip", "rotate", "scale", "crop", "erase") if is_signal else ("colour",):
         if getattr(recipe.augment, key):
             raise OptionError(f"augment.{key}", "it is for pictures, and these arrays are none. Leave it out.")
+    if description.shape[1] == 1 < description.shape[2]:
+        return recipe
     return recipe.model_copy(update={"augment": recipe.augment.model_copy(update={"shift": 0})})
 
 
@@ -35,8 +37,9 @@ def refuse_unusable(recipe: Recipe, model: Model, has_several_labels: bool) -> N
     side, augment = min(model.input_shape[1:]), recipe.augment
     if (augment.crop or 0) > side:
         raise OptionError("augment.crop", f"it is {augment.crop}, but the images have {side} pixels. Lower it.")
-    if augment.shift >= side:
-        raise OptionError("augment.shift", f"it would move images of {side} pixels out of sight. Lower it.")
+    if augment.shift >= (side := model.input_shape[2] if model.takes_signals else side):
+        unit = "steps" if model.takes_signals else "pixels"
+        raise OptionError("augment.shift", f"it would move an input of {side} {unit} out of sight. Lower it.")
     if recipe.choose_by != "accuracy" and has_several_labels:
         raise OptionError("choose_by", f"{recipe.choose_by} needs one label an image. Use accuracy.")
     given = recipe.class_weights

@@ -46,7 +46,8 @@ def resolve_precision(setting: str, device: torch.device) -> str:
 class TrainingStep:
     def __init__(self, model: nn.Module, recipe: Recipe, total_steps: int, precision: str, ranks: Ranks) -> None:
         self.device, self.precision, self.ranks = next(model.parameters()).device, precision, ranks
-        self.layout = torch.contiguous_format if self.device.type == "cpu" else torch.channels_last
+        is_channels_last = self.device.type != "cpu" and getattr(model, "is_channels_last", True)
+        self.layout = torch.channels_last if is_channels_last else torch.contiguous_format
         for module in model.modules():
             if isinstance(module, nn.Conv2d):
                 module.weight.data = module.weight.data.contiguous(memory_format=self.layout)

@@ -2,6 +2,7 @@
 
 import argparse
 import sys
+from collections import defaultdict
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from itertools import chain
@@ -12,7 +13,7 @@ from ruamel.yaml import YAML
 
 from capsmodels.common.settings import dotted
 from capsmodels.common.validation import validate
-from capsmodels.errors import UserError
+from capsmodels.errors import UserError, suggest
 from pipeline import paths
 from pipeline.cli.repro import current_data
 from pipeline.cluster.driver import Driver, open_driver
@@ -30,14 +31,27 @@ from pipeline.study.ranking import MOST_ROWS, ranking
 from pipeline.study.search import Draws, is_range, run_search
 from pipeline.study.settings import Study, SweepSettings, load_study
 from pipeline.study.training import run_trials
-from pipeline.study.tuning import by_fold, tuned_variant, write_tuned
+from pipeline.study.tuning import (
+    as_written,
+    by_fold,
+    finished_search,
+    place_of,
+    sweep_of_each_variant,
+    tuned_variant,
+    write_tuned,
+)
 
 
 def run(arguments: argparse.Namespace) -> None:
-    study, catalogue = _on_one_dataset(load_study(), arguments.dataset), Catalogue(TrialStore(paths.trial_store()))
-    plan_study(study)
+    whole, catalogue = load_study(), Catalogue(TrialStore(paths.trial_store()))
+    parts = _chosen_parts(whole, arguments.dataset)
+    for part in parts:
+        plan_study(part)
     if arguments.each_variant:
-        return _search_each_variant(arguments, study, catalogue)
+        return _search_each_variant(arguments, whole, parts, catalogue)
+    if len(parts) > 1:
+        raise UserError(f"A sweep runs on one data set. Give --dataset with one of: {', '.join(whole.datasets)}.")
+    (study,) = parts
     sweep, source = read_request(arguments)
     plan = None if sweep.search else plan_ablation(study, sweep, source)
     data = current_data([study], arguments.prepared)[study.dataset]
@@ -47,81 +61,95 @@ def run(arguments: argparse.Namespace) -> None:
         for listed in map(_drawn, searches) if searches else [list(map(catalogue.locate, trials))]:
             _list(listed, catalogue.store)
         return
-    with _driver(study, data, arguments.prepared) as driver:
+    with _driver([study], {study.dataset: data}, arguments.prepared) as driver:
         records = _show_outcome(run_trials(driver, trials) if plan else _run_searches(searches, driver), driver)
         driver.raise_failures()
     archive_sweep(_name(sweep, sweep.variant, study.dataset), records)
     varied = {key.partition(".")[0] for record in records for key in record.overrides}
     if data.folds and len(by_fold(records)) == len(data.folds) and varied <= {"options", "recipe"}:
-        print(f"\nTo report the winners, give each fold its own. In train.variants of {paths.PARAMS}:")
-        YAML().dump(
-            {sweep.variant: tuned_variant(study.train.variants[sweep.variant], sweep.recipe, records)}, sys.stdout
-        )
+        print(f"\nTo report the winners, give each fold its own. In {place_of(study.dataset)} of {paths.PARAMS}:")
+        own = as_written(whole, study.dataset, sweep.variant)
+        YAML().dump({sweep.variant: tuned_variant(own, sweep.recipe, records)}, sys.stdout)
 
 
-def _on_one_dataset(study: Study, label: str | None) -> Study:
-    parts = {part.dataset: part for part in study.parts()}
-    if label is None and len(parts) == 1:
-        return parts.popitem()[1]
+def _chosen_parts(study: Study, label: str | None) -> list[Study]:
+    if label is None:
+        return study.parts()
     if not study.datasets:
         raise UserError(f"--dataset: {paths.PARAMS} has no `datasets`. Leave it out.")
-    if label not in parts:
-        raise UserError(f"A sweep runs on one data set. Give --dataset with one of: {', '.join(parts)}.")
-    return parts[label]
+    if label not in study.datasets:
+        raise UserError(f"--dataset: {paths.PARAMS} has no data set {label!r}. {suggest(label, study.datasets)}")
+    return [part for part in study.parts() if part.dataset == label]
 
 
-def _driver(study: Study, data: PreparedData, prepared: Path | None) -> AbstractContextManager[Driver]:
-    settings = {} if prepared else data_settings([study])
-    return open_driver("sweep", ["sweep"], {study.dataset: data}, settings, study.execution, study.name)
+def _driver(parts: list[Study], data: dict[str, PreparedData], prepared: Path | None) -> AbstractContextManager[Driver]:
+    settings = {} if prepared else data_settings(parts)
+    return open_driver("sweep", ["sweep"], data, settings, parts[0].execution, parts[0].name)
 
 
 def _run_searches(searches: list[Draws], driver: Driver) -> list[Trial]:
     return [trial for draws in searches for trial in run_search(draws, driver)]
 
 
-def _search_each_variant(arguments: argparse.Namespace, study: Study, catalogue: Catalogue) -> None:
-    """The same space, sampler and number of trials for all, so that no control gets its rival's recipe."""
-    requests = [
-        read_request(argparse.Namespace(**vars(arguments) | {"variant": name})) for name in study.train.variants
-    ]
-    (sweep, source), output = requests[0], arguments.each_variant
-    if arguments.variant or not sweep.search:
-        raise UserError("--each-variant needs --search N, and takes no --variant.")
-    if any(key.partition(".")[0] in ("task", "model") for key in dotted(sweep.grid or {})):
-        raise UserError(f"{source}: --each-variant searches `options` and `recipe`. The models and the task stay.")
+def _search_each_variant(arguments: argparse.Namespace, study: Study, parts: list[Study], catalogue: Catalogue) -> None:
+    """The same sampler and number of trials for all, on each data set, so that no control gets its rival's recipe."""
+    if arguments.variant:
+        raise UserError("--each-variant searches every variant, and so takes no --variant.")
+    output = arguments.each_variant
+    sweep, source = read_request(argparse.Namespace(**vars(arguments) | {"variant": next(iter(study.train.variants))}))
+    if not sweep.search:
+        raise UserError("--each-variant needs --search N.")
     if output.exists() or not output.parent.is_dir():
         raise UserError(f"--each-variant {output}: give a new file in a folder that exists. No trial is trained twice.")
-    data, written = current_data([study], arguments.prepared)[study.dataset], read_yaml(paths.PARAMS)
+    own_sweeps = [(part, each) for part in parts for each in sweep_of_each_variant(part, sweep, source)]
+    data, written = current_data(parts, arguments.prepared), read_yaml(paths.PARAMS)
     searches = {
-        each.variant: [
-            Draws(study, each, data, fold, catalogue, f"{source} of {each.variant}") for fold in data.fold_numbers
+        (part.dataset, each.variant): [
+            Draws(part, each, data[part.dataset], fold, catalogue, f"{source} of {each.variant}")
+            for fold in data[part.dataset].fold_numbers
         ]
-        for each, _ in requests
+        for part, each in own_sweeps
     }
     if arguments.dry_run:
-        for draws in chain.from_iterable(searches.values()):
-            _list(_drawn(draws), catalogue.store)
+        for key, own in searches.items():
+            print(_heading(*key, own[0]))
+            for draws in own:
+                _list(_drawn(draws), catalogue.store)
         return
-    outcomes = {}
-    with _driver(study, data, arguments.prepared) as driver:
-        for variant, own in searches.items():
-            driver.progress.console.print(f"\n{variant}")
-            outcomes[variant] = _show_outcome(_run_searches(own, driver), driver)
-    for variant, records in outcomes.items():
-        if len(by_fold(records)) < len(data.fold_numbers):
-            driver.raise_failures()
-            raise UserError(f"No trial of {variant} finished{' in some fold' if data.folds else ''}. Raise --search.")
-    tuned = {name: tuned_variant(study.train.variants[name], sweep.recipe, own) for name, own in outcomes.items()}
+    tuned, named = defaultdict[str, dict[str, Any]](dict), defaultdict[str, list[TrialRecord]](list)
+    with _driver(parts, data, arguments.prepared) as driver:
+        for (label, variant), own in searches.items():
+            driver.progress.console.print(f"\n{_heading(label, variant, own[0])}")
+            trials = [run_search(draws, driver) for draws in own]
+            records = _show_outcome(list(chain(*trials)), driver)
+            if len(by_fold(records)) < len(own):
+                driver.raise_failures()
+                raise UserError(f"No trial of {variant} finished{' in some fold' if own[1:] else ''}. Raise --search.")
+            found = [finished_search(draws, each, driver.store) for draws, each in zip(own, trials, strict=True)]
+            chosen = tuned_variant(as_written(study, label, variant), sweep.recipe, records)
+            tuned[label][variant] = chosen | {"searches": found}
+            named[label] += [replace(record, group=f"{variant} {record.group}") for record in records]
     write_tuned(study, written, tuned, output)
-    named = [replace(record, group=f"{variant} {record.group}") for variant in outcomes for record in outcomes[variant]]
-    archive_sweep(_name(sweep, "each-variant", study.dataset), named)
+    for label, records in named.items():
+        archive_sweep(_name(sweep, "each-variant", label), records)
     print(f"\nWrote the study with each variant's winner to {output}. Copy it over {paths.PARAMS} to run it.")
+    if others := [label for label in study.datasets if label not in tuned]:
+        print(f"The settings on {', '.join(others)} are as they were.")
     driver.raise_failures()
+
+
+def _heading(label: str, variant: str, draws: Draws) -> str:
+    return f"{variant}{f' on {label}' if label else ''}, over {', '.join(draws.space.axes)}"
 
 
 def _name(sweep: SweepSettings, variant: str, dataset: str) -> str:
     varied = [key.rpartition(".")[2] for key in dotted(sweep.grid or {})]
-    return sweep.name or file_stem("-".join(filter(None, ["sweep", variant, dataset, *varied])))
+    parts = (
+        [sweep.name, dataset if variant == "each-variant" else ""]
+        if sweep.name
+        else ["sweep", variant, dataset, *varied]
+    )
+    return file_stem("-".join(filter(None, parts)))
 
 
 def read_request(arguments: argparse.Namespace) -> tuple[SweepSettings, str]:

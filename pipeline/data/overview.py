@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
-from capsmodels.data.images.preparation import as_picture
+from capsmodels.common.sheets import SIGNAL_TILE, are_signals, as_rgb
 from capsmodels.data.images.scale import FRACTIONS
 from capsmodels.data.splitting.assignment import SPLITS
 from pipeline.data.prepared import PreparedData
@@ -18,7 +18,6 @@ from pipeline.data.source import Source
 IMBALANCE_RATIO = 1.5
 _EXAMPLES, _FOLDS = 10, 5
 _DARK_BELOW = 24
-_LINE_COLOURS = ("#0072b2", "#d55e00", "#009e73")
 _ROWS, _COLUMNS, _TILE, _GAP, _MARGIN = 40, 12, 64, 4, 200
 
 
@@ -106,8 +105,9 @@ def draw_contact_sheet(data: PreparedData, path: Path) -> None:
     """A row of training images for each of the first classes, as the models will see them."""
     names = data.class_names[:_ROWS]
     _, height, width = data.input_shape
-    is_signal = min(height, width) == 1
-    tile = [2 * _TILE, _TILE] if is_signal else [max(1, side * _TILE // max(height, width)) for side in (width, height)]
+    tile = [max(1, side * _TILE // max(height, width)) for side in (width, height)]
+    if are_signals(data.train.images):
+        tile = list(SIGNAL_TILE)
     step_x, step_y = tile[0] + _GAP, max(tile[1], 20) + _GAP
     sheet = Image.new("RGB", (_MARGIN + _COLUMNS * step_x, _GAP + len(names) * step_y), "white")
     font = ImageFont.truetype(Path(matplotlib.get_data_path(), "fonts", "ttf", "DejaVuSans.ttf"), 14)
@@ -119,19 +119,6 @@ def draw_contact_sheet(data: PreparedData, path: Path) -> None:
         draw.text((_MARGIN - 3 * _GAP, top + tile[1] // 2), text, "black", font, anchor="rm")
         for column, index in enumerate(np.flatnonzero(data.train.labels == label)[:_COLUMNS]):
             values = data.description.stored_scale.fractions(data.train.images[index])
-            image = (_as_lines if is_signal else _as_pixels)(values, (tile[0], tile[1]))
-            sheet.paste(image, (_MARGIN + column * step_x, top))
+            image = Image.fromarray(as_rgb(FRACTIONS.to_bytes(values)))
+            sheet.paste(image.resize((tile[0], tile[1]), Image.Resampling.NEAREST), (_MARGIN + column * step_x, top))
     sheet.save(path)
-
-
-def _as_pixels(values: np.ndarray, size: tuple[int, int]) -> Image.Image:
-    return as_picture(FRACTIONS.to_bytes(values)).resize(size, Image.Resampling.NEAREST)
-
-
-def _as_lines(values: np.ndarray, size: tuple[int, int]) -> Image.Image:
-    """The first few channels of a signal, each between its extremes in training."""
-    (width, height), tile = size, Image.new("RGB", size, "whitesmoke")
-    for channel, colour in zip(values.reshape(len(values), -1), _LINE_COLOURS, strict=False):
-        points = np.stack([np.linspace(0, width - 1, len(channel)), (1 - channel) * (height - 1)], axis=1)
-        ImageDraw.Draw(tile).line(points.ravel().tolist(), colour)
-    return tile

@@ -1,11 +1,11 @@
 """The `evaluate` section of `params.yaml`: the common settings, and one block for each question."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, create_model
+from pydantic import Field, create_model, field_validator, model_validator
 
 from capsmodels.common.settings import OneOrMany, StrictSettings
-from capsmodels.errors import UserError
+from capsmodels.errors import OptionError, UserError, suggest
 from pipeline.extensions import QUESTIONS, load_plugins
 
 # Each measure that a comparison can take, and the question that measures it.
@@ -42,6 +42,11 @@ class PlannedComparison(StrictSettings):
 
 
 class EvaluateSettings(StrictSettings):
+    only: OneOrMany[str] | None = Field(
+        None,
+        description="The questions to ask, such as `[accuracy, cost]`. By default, all that apply to the input and "
+        "are `enabled`. Accuracy is always measured.",
+    )
     batch_size: int = Field(128, ge=1, description="Images in one forward pass. It sets the memory that is needed.")
     device: Literal["auto", "cpu", "cuda"] = Field("auto", description="`auto` uses a GPU when there is one.")
     margin: float = Field(
@@ -60,13 +65,32 @@ class EvaluateSettings(StrictSettings):
         "their intervals. By default the seeds double twice, as in `[10, 20]`. `[]` plans no further look.",
     )
 
+    @field_validator("only")
+    @classmethod
+    def _names_questions(cls, names: list[str] | None) -> list[str] | None:
+        if unknown := set(names or ()) - set(QUESTIONS.names()):
+            raise ValueError(f"there is no question {min(unknown)!r}. {suggest(min(unknown), QUESTIONS.names())}")
+        return names
+
+    @model_validator(mode="after")
+    def _only_enabled_ones(self) -> Self:
+        if off := [name for name in self.only or () if not getattr(self, name).enabled]:
+            raise OptionError("evaluate.only", f"names {off[0]}, which has `enabled: false`. Remove one of the two.")
+        return self
+
+    @property
+    def questions(self) -> list[str]:
+        """Those that the settings ask for."""
+        named = QUESTIONS.names() if self.only is None else ["accuracy", *self.only]
+        return [name for name in QUESTIONS.names() if name in named and getattr(self, name).enabled]
+
 
 def with_questions() -> type[EvaluateSettings]:
     """The section with a block for each question, those of plugins too."""
     load_plugins()
     blocks: dict[str, Any] = {}
     for name in QUESTIONS.names():
-        if name in EvaluateSettings.model_fields:
+        if name in EvaluateSettings.model_fields or name == "questions":
             raise UserError(f"plugins/{name}.py: `evaluate` has a key of that name already. Rename the file.")
         question = QUESTIONS.get(name)
         blocks[name] = (

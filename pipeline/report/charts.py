@@ -83,16 +83,17 @@ def wrapped(label: str, width: int = LONGEST_LABEL) -> str:
 
 
 def panel(title: str, width: float = WIDTH, height: float = HEIGHT) -> tuple[Figure, Axes]:
-    """The axes fill the figure. Labels hang outside, and the file is cut to fit them, however long they are."""
+    """The axes fill the figure. Labels hang outside, and the file is cut to fit them, however long they are.
+
+    The title is only the figure's label, which the page prints. A paper gives the file a caption of its own.
+    """
     figure = Figure(figsize=(width, height))
-    axes = figure.add_axes((0, 0, 1, 1))
-    axes.set_title(wrapped(title, 42))
-    return figure, axes
+    figure.set_label(title)
+    return figure, figure.add_axes((0, 0, 1, 1))
 
 
 def _state_seeds(axes: Axes, counts: Sequence[int], more: str = "") -> None:
-    """Under the title, so that a figure still says it when it is lifted into a paper."""
-    axes.set_title(axes.get_title("left"), pad=16)
+    """In the figure, so that it still says it when it is lifted into a paper."""
     words = counted_range([count for count in counts if count] or [0], "seed") + more
     axes.annotate(words, (0, 1), (0, 5), "axes fraction", "offset points", color=MUTED, fontsize=7)
 

@@ -122,6 +122,7 @@ class Finding(NamedTuple):
     question: str = ""  # by default, the section's title
     figure: str = ""  # the name of the chart that shows it
     leading: bool = True  # whether it is among the answers that open the report, as well as under its figure
+    seeds: int = 0  # of the quoted effect
 
 
 @dataclass

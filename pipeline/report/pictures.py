@@ -9,31 +9,19 @@ import numpy as np
 from matplotlib.axes import Axes
 from PIL import Image
 
+from capsmodels.common.sheets import are_signals, draw_sheet, draw_tile
 from pipeline.report.charts import INK, panel, wrapped
 from pipeline.report.content import Chart
 
-SHEET_WIDTH, TILE_WIDTH = 2.8, 0.52  # inches
+SHEET_WIDTH, TILE_WIDTH, SIGNAL_WIDTH = 2.8, 0.52, 1.0  # inches
+SIGNAL_SHAPE = 0.5  # its height, as a share of its width
 NAMED_CLASSES = 25  # more names than this cannot be read along the side of a matrix
-
-
-def as_rgb(images: np.ndarray) -> np.ndarray:
-    """[..., C, H, W] -> [..., H, W, 3]. Anything but three channels is shown as its mean, in grey."""
-    if images.shape[-3] != 3:
-        images = images.mean(-3, keepdims=True).astype(np.uint8).repeat(3, axis=-3)
-    return np.moveaxis(images, -3, -1)
 
 
 def in_two_colours(pairs: np.ndarray) -> np.ndarray:
     """[N, 2, C, H, W] -> [N, 3, H, W]: the first orange, the second blue, and white where they overlap."""
     tints = np.array([[1.0, 0.55, 0.0], [0.0, 0.45, 1.0]])
     return np.einsum("nohw,oc->nchw", pairs.mean(2), tints).round().clip(0, 255).astype(np.uint8)
-
-
-def mosaic(grid: np.ndarray, right: int = 0, below: int = 0) -> np.ndarray:
-    """[rows, columns, C, H, W] -> one RGB image, with white gaps to the right of and below each tile."""
-    tiles = np.pad(as_rgb(grid), ((0, 0), (0, 0), (0, below), (0, right), (0, 0)), constant_values=255)
-    rows, columns, height, width, _ = tiles.shape
-    return tiles.swapaxes(1, 2).reshape(rows * height, columns * width, 3)
 
 
 def png_address(pixels: np.ndarray) -> str:
@@ -52,13 +40,10 @@ def _bare(axes: Axes) -> None:
 def image_grid(
     name: str, title: str, grid: np.ndarray, rows: Sequence[str], columns: Sequence[str], x: str = "", y: str = ""
 ) -> Chart:
-    gap = max(1, grid.shape[-1] // 20)
-    pixels = mosaic(grid, gap, gap)
-    width = min(SHEET_WIDTH, 0.5 * grid.shape[1])
-    figure, axes = panel(title, width, width * pixels.shape[0] / pixels.shape[1])
-    axes.imshow(
-        pixels, interpolation="none", extent=(-0.5, grid.shape[1] - 0.5, grid.shape[0] - 0.5, -0.5), aspect="auto"
-    )
+    tall = SIGNAL_SHAPE if are_signals(grid) else grid.shape[-2] / grid.shape[-1]
+    width = min(SHEET_WIDTH, 0.5 * grid.shape[1]) * (1.5 if are_signals(grid) else 1)
+    figure, axes = panel(title, width, width * tall * grid.shape[0] / grid.shape[1])
+    draw_sheet(axes, grid)
     _bare(axes)
     axes.set_yticks(range(len(rows)), [wrapped(label, 26) for label in rows])
     axes.set_xticks(range(len(columns)), columns, rotation=90 if max(map(len, columns), default=0) > 5 else 0)
@@ -72,16 +57,16 @@ def captioned_images(name: str, title: str, images: np.ndarray, captions: Sequen
     longest = max(len(line) for text in texts for line in text.split("\n"))
     inches_a_pixel = min(TILE_WIDTH / images.shape[-1], 2 * TILE_WIDTH / images.shape[-2])
     tile_height, tile_width = (inches_a_pixel * side for side in images.shape[-2:])
-    cell_width = max(TILE_WIDTH + 0.06, 0.055 * longest + 0.1)
+    if are_signals(images):
+        tile_height, tile_width = SIGNAL_SHAPE * SIGNAL_WIDTH, SIGNAL_WIDTH
+    cell_width = max(max(TILE_WIDTH, tile_width) + 0.06, 0.055 * longest + 0.1)
     cell_height = tile_height + 0.12 * max(text.count("\n") + 1 for text in texts) + 0.1
     columns = max(1, min(4, int(3.3 / cell_width)))
     width, height = columns * cell_width, math.ceil(len(images) / columns) * cell_height
     figure, axes = panel(title, width, height)
-    for place, (pixels, text) in enumerate(zip(as_rgb(images), texts, strict=True)):
+    for place, (image, text) in enumerate(zip(images, texts, strict=True)):
         left, top = place % columns * cell_width, place // columns * cell_height
-        axes.imshow(
-            pixels, interpolation="none", extent=(left, left + tile_width, top + tile_height, top), aspect="auto"
-        )
+        draw_tile(axes, image, left, top, tile_width, tile_height)
         axes.text(left, top + tile_height + 0.04, text, fontsize=7, va="top")
     _bare(axes)
     axes.set(xlim=(0, width), ylim=(height, 0))

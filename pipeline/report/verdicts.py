@@ -103,7 +103,9 @@ def finding(compared: ComparisonTable) -> Finding:
     effect = f"{quoted.setting}: {difference}"
     if not math.isnan(quoted.found.difference):
         effect += f"{' points' if compared.measure.points else ''} ({interval})"
-    return Finding(answer(compared), effect, compared.question, compared.name, compared.leading)
+    return Finding(
+        answer(compared), effect, compared.question, compared.name, compared.leading, quoted.found.size.seeds
+    )
 
 
 def table(compared: ComparisonTable) -> Table:

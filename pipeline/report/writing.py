@@ -18,7 +18,7 @@ from pipeline.report.charts import styled
 from pipeline.report.comparisons import margins
 from pipeline.report.content import Finding, NotApplicableCell, Number, Section
 from pipeline.report.figures import Embedded, write_figures
-from pipeline.report.sections import build_sections
+from pipeline.report.sections import build_sections, tuning
 from pipeline.report.sections.overview import BEST
 from pipeline.report.tables import for_terminal, write_table
 from pipeline.report.wording import counted, seeds_of
@@ -45,18 +45,23 @@ TASK_TITLES = {
 
 
 def leading_findings(sections: list[Section]) -> list[Finding]:
-    return [
+    """Where they rest on different numbers of seeds, each says its own."""
+    found = [
         finding._replace(question=finding.question or section.title, figure=finding.figure or section.name)
         for section in sections
         for finding in section.findings
         if finding.leading
     ]
+    if len({finding.seeds for finding in found} - {0}) < 2:
+        return found
+    return [f._replace(evidence=f"{f.evidence}, {counted(f.seeds, 'seed')}") if f.seeds else f for f in found]
 
 
 def opening_findings(sections: list[Section]) -> list[Finding]:
     """The best model, then the planned comparisons. Only a study that plans none opens with other questions."""
     found = leading_findings(sections)
-    planned = leading_findings([section for section in sections if section.name == "planned"])
+    names = {each.name for section in sections if section.name == "planned" for each in section.comparisons}
+    planned = [finding for finding in found if finding.figure in names]
     best = [finding for finding in found if finding.figure == BEST]
     return [*best, *(planned or [finding for finding in found if finding not in best])][:MOST_ANSWERS]
 
@@ -142,7 +147,7 @@ def write_report(evaluations: list[EvaluatedStudy], folder: Path) -> tuple[list[
         write_atomically(own_page, render_page(evaluation, sections, figures).encode())
     write_csv(folder / "comparisons.csv", [COMPARISON_COLUMNS, *rows])
     if "" not in reports:
-        sections = across.build(evaluations, reports)
+        sections = across.build(evaluations, reports) + tuning.build(*evaluations)
         _write_tables(folder / "tables", sections)
         write_atomically(page, _render_across(evaluations, sections, reports).encode())
     return sections, page

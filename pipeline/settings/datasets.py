@@ -17,6 +17,9 @@ class DatasetChanges(StrictSettings):
     data: Changes = Field({}, description="What differs from `data`. `null` puts a key back to its default.")
     task: Changes = Field({}, description="What differs from `task`.")
     evaluate: Changes = Field({}, description="What differs from `evaluate`, such as the positive class.")
+    variants: dict[str, Changes] = Field(
+        {}, description="By variant, its own `options`, `recipe`, `folds` and `searches` on this data set."
+    )
 
 
 def usable_as_folders(named: dict[str, Any]) -> dict[str, Any]:

@@ -155,6 +155,8 @@ def check_against_data(settings: EvaluateSettings, data: PreparedData) -> None:
                 suggest(column, data.columns) if data.columns else "Columns come from a table, with data.name: csv."
             )
             raise UserError(f"{paths.PARAMS}: evaluate.by: the data has no column {column!r}. {remedy}")
+    if unfit := [name for name in settings.only or () if not applies(name, data)]:
+        raise UserError(f"{paths.PARAMS}: evaluate.only: {unfit[0]} is for pictures, and these are none. Remove it.")
     for name, planned in settings.comparisons.items():
         if not applies(MEASURES[planned.measure], data):
             cause = f"{planned.measure} is for pictures, and these arrays are none"

@@ -41,8 +41,7 @@ class MeasurementPlan:
 
     def __init__(self, study: Study, trials_of: TrialsOf, data: PreparedData) -> None:
         self.data, self.study, self.work = data, study, dict[str, Work]()
-        enabled = (name for name in QUESTIONS.names() if getattr(study.evaluate, name).enabled)
-        self.questions = [name for name in enabled if applies(name, data)]
+        self.questions = [name for name in study.evaluate.questions if applies(name, data)]
         self.planned = planned_questions(study)
         self.variants, self.ablations = self._enter("train", trials_of), list[Ablation]()
         self._ask(self.variants, self.questions)
@@ -122,7 +121,7 @@ def still_to_make(jobs: list[Measurement], driver: Driver) -> list[Measurement]:
 
 def question_inputs(study: Study) -> dict[str, dict[str, dict[str, str]]]:
     """The code of each question that is asked, and the files that it reads."""
-    asked = {name: QUESTIONS.get(name) for name in QUESTIONS.names() if getattr(study.evaluate, name).enabled}
+    asked = {name: QUESTIONS.get(name) for name in study.evaluate.questions}
     return {
         name: {
             "code": code_of(QUESTIONS, name) | edits_under(Measurement.__module__),

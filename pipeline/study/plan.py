@@ -13,6 +13,7 @@ import capsmodels
 from capsmodels.common.settings import StrictSettings, dotted
 from capsmodels.common.validation import validate
 from capsmodels.errors import OptionError, UserError, suggest
+from capsmodels.models.base import MODELS
 from capsmodels.training.recipe import Recipe
 from capsmodels.training.recipe_checks import for_its_input
 from capsmodels.training.trainer import Trainer
@@ -182,9 +183,11 @@ def resolve(
         for key, value in layer.items():
             assign(raw, key, value, source)
     checked = validate(Changeable, raw, source)
-    if checked.model not in (models := capsmodels.list_models()):
+    try:
+        MODELS.get(checked.model)
+    except OptionError as error:
         hint = "" if own.model else " A variant with a name of its own needs `model:`."
-        raise UserError(f"{source}: unknown model {checked.model!r}. {suggest(checked.model, models)}{hint}")
+        raise UserError(f"{source}: {error.reason}{hint}") from None
     try:
         options = _resolve_options(checked.model, checked.options)
     except OptionError as error:

@@ -10,9 +10,11 @@ from typing import Any
 
 from capsmodels.common.atomic import write_atomically
 from capsmodels.common.installed import read_files
+from capsmodels.errors import UserError
 from pipeline import paths
 from pipeline.extensions import SOURCES
 from pipeline.settings.datasets import naming
+from pipeline.settings.reading import read_yaml
 from pipeline.store.code import digest, read_sources, stamp
 from pipeline.store.folders import TrialStore
 from pipeline.store.imports import is_ours
@@ -42,12 +44,18 @@ def write_plan() -> None:
     from pipeline.study.settings import load_study
 
     study, data, manifests = load_study(), list[Path](), dict[str, dict[str, dict[str, Any]]]()
+    unread, is_gone = None, True
     for part in study.parts():
         with naming(part.dataset):
-            with redirect_stdout(None):  # `prepare` says what a source finds.
-                data += SOURCES.get(part.data.name).files(part.data)
             manifests[part.dataset] = manifests_of(part)
-    data_listing = listing(data)
+            try:
+                data += _raw_files(part.data)
+            except UserError as error:
+                if not (paths.PREPARED / part.dataset).is_dir():
+                    raise
+                unread, is_gone = error, is_gone and not part.data.location.exists()
+    wanted = {label: own["prepare"] for label, own in manifests.items()}
+    data_listing = _listing_as_prepared(wanted, unread, is_gone) if unread else listing(data)
     for stale in paths.PLAN.glob("*"):
         stale.unlink()
     for stage in next(iter(manifests.values())):
@@ -56,7 +64,7 @@ def write_plan() -> None:
         write_atomically(paths.PLAN / f"{stage}.json", json.dumps(content, indent=1).encode())
     write_atomically(paths.ABLATION_INDEX, json.dumps(list(study.ablations)).encode())
     # Only a plugin's own code can say which files it would read next time.
-    reads_more = any(
+    reads_more = bool(unread) or any(
         any(each.get("files") for each in own.values())
         or any(name.endswith(".py") and not is_ours(name) for name in own["evaluate"]["code"])
         for own in manifests.values()
@@ -64,6 +72,33 @@ def write_plan() -> None:
     notes.write_note(
         "last", {} if reads_more else {"data": list(map(str, data)), "state": [*inputs, data_listing, _written()]}
     )
+
+
+def _raw_files(settings: Any) -> list[Path]:
+    with redirect_stdout(None):  # `prepare` says what a source finds.
+        files = SOURCES.get(settings.name).files(settings)
+    if files and not any(file.exists() for file in files) and paths.PREPARED.is_dir():
+        raise UserError(f"data.path: {files[0]} does not exist. Correct the path.")
+    return files
+
+
+def _listing_as_prepared(wanted: dict[str, Any], unread: UserError, is_gone: bool) -> str:
+    """Without the raw files, as after `dvc pull`, `prepare` must not run: DVC would first delete what it has left."""
+    earlier: dict[str, Any] = {"datasets": {}, "data": ""}
+    with suppress(FileNotFoundError):
+        earlier = json.loads((paths.PLAN / "prepare.json").read_bytes())
+    if any(
+        own["settings"] != wanted[label]["settings"] for label, own in earlier["datasets"].items() if label in wanted
+    ):
+        raise unread
+    if not ((is_gone and earlier["datasets"] == wanted) or _is_frozen("prepare")):
+        raise UserError(f"{unread}\nTo go on with {paths.PREPARED} as it is, run: dvc freeze prepare && dvc repro")
+    print(f"The raw data cannot be read, so the study goes on with {paths.PREPARED} as it is.")
+    return earlier["data"]
+
+
+def _is_frozen(stage: str) -> bool:
+    return bool(read_yaml(Path("dvc.yaml"))["stages"].get(stage, {}).get("frozen"))
 
 
 def planned_backbone_side(label: str) -> int | None:

@@ -8,7 +8,7 @@ from pydantic import AfterValidator, Field, PrivateAttr, SerializeAsAny, field_v
 
 from capsmodels.common.settings import StrictSettings
 from capsmodels.common.validation import validate
-from capsmodels.errors import OptionError, suggest
+from capsmodels.errors import OptionError, UserError, suggest
 from pipeline.cluster.settings import ExecutionSettings
 from pipeline.data.settings import DataSettings
 from pipeline.evaluation.exports import LONGEST_STEM, file_stem
@@ -18,7 +18,7 @@ from pipeline.settings.datasets import Datasets, usable_as_folders, with_changes
 from pipeline.settings.reading import keys_with_anchors, read_yaml
 from pipeline.store.code import read_sources
 from pipeline.tasks import TaskSettings
-from pipeline.training.settings import Seeds, TrainSettings
+from pipeline.training.settings import Seeds, TrainSettings, VariantSettings
 
 
 def _usable_name(name: str) -> str:
@@ -110,12 +110,23 @@ class Study(StrictSettings):
         """The study of each data set, which is what is planned and evaluated. With only one, that is this study."""
         parts = []
         for label, changes in self.datasets.items():
-            own = {key: with_changes(getattr(self, key), changed) for key, changed in changes}
+            own = {key: with_changes(getattr(self, key), changed) for key, changed in changes if key != "variants"}
+            own["train"] = self._train_on(label)
             settled = [entry.model_copy(update={"dataset": ""}) for entry in self.settled if entry.dataset == label]
             sections = dict(self) | own | {"datasets": {}, "settled": settled}
             parts.append(validate(Study, sections, f"{PARAMS}: datasets.{label}"))
             parts[-1]._dataset = label
         return parts or [self]
+
+    def _train_on(self, label: str) -> dict[str, Any]:
+        variants: dict[str, Any] = dict(self.train.variants)
+        for name, changes in self.datasets[label].variants.items():
+            key = f"datasets.{label}.variants"
+            if name not in variants:
+                raise UserError(f"{PARAMS}: {key}: unknown variant {name!r}. {suggest(name, variants)}")
+            own = validate(VariantSettings, changes, f"{PARAMS}: {key}.{name}")
+            variants[name] = variants[name].changed_by(own)
+        return dict(self.train) | {"variants": variants}
 
     @field_validator("evaluate", mode="before")
     @classmethod
@@ -164,6 +175,8 @@ class Study(StrictSettings):
     def _lacking_for(self, measure: str) -> str | None:
         if not getattr(self.evaluate, MEASURES[measure]).enabled:
             return f"`evaluate.{MEASURES[measure]}.enabled: true`"
+        if MEASURES[measure] not in self.evaluate.questions:
+            return f"`{MEASURES[measure]}` in `evaluate.only`"
         if measure == "attacked_accuracy" and not any(self.evaluate.adversarial.epsilons):  # type: ignore[attr-defined]
             return "a value above 0 in `evaluate.adversarial.epsilons`"
         if measure == "affine_accuracy" and self.task.name != "placed":

@@ -1,17 +1,19 @@
 """Reconstructions, of each object alone when two overlap, and the effect of moving one capsule dimension."""
 
+import math
 from dataclasses import replace
 
 import torch
 from pydantic import Field
 from torch import Tensor
 
+from capsmodels.analysis.perturbing import OFFSETS, decoded_with_moves
+from capsmodels.common.sheets import SIGNAL_TILE
 from capsmodels.training.images import Batch
 from pipeline.evaluation.question import Answer, NotApplicable, QuestionSettings
 from pipeline.evaluation.subject import Subject, as_pixels
 
 version = 1
-OFFSETS = [step / 20 for step in range(-5, 6)]  # the CapsNet paper's: -0.25 to 0.25 in steps of 0.05
 PERTURBED_VALUES = 4_000_000  # keeps the page small enough to send when images are large
 
 
@@ -54,16 +56,6 @@ def class_means(subject: Subject) -> tuple[Tensor, Tensor]:
     return (sums / counts.clamp_min(1).view(-1, 1, 1, 1)).to(subject.device), counts.to(subject.device)
 
 
-def perturb(subject: Subject, capsules: Tensor, label: Tensor) -> Tensor:
-    """One image's capsules [classes, dim] decoded with each dimension moved: [dim, offsets, C, H, W]."""
-    rows = []
-    for dimension in range(capsules.shape[1]):
-        moved = capsules.repeat(len(OFFSETS), 1, 1)
-        moved[:, int(label), dimension] += capsules.new_tensor(OFFSETS)
-        rows.append(subject.model.decode(moved, label.expand(len(OFFSETS))))
-    return torch.stack(rows)
-
-
 def measure(subject: Subject, settings: Settings) -> Answer:
     if not subject.model.has_decoder:
         raise NotApplicable("has no decoder")
@@ -84,12 +76,14 @@ def measure(subject: Subject, settings: Settings) -> Answer:
     if subject.featured:
         batch = subject.examples(settings.examples)
         capsules, longest, decoded = reconstruct(subject, batch)
-        affordable = max(1, PERTURBED_VALUES // (capsules.shape[2] * len(OFFSETS) * batch.images[0].numel()))
-        perturbed = [perturb(subject, one, top[0]) for one, top in zip(capsules[:affordable], longest, strict=False)]
+        shown = max(batch.images[0].numel(), math.prod(SIGNAL_TILE) if batch.images.shape[2] == 1 else 0)
+        affordable = max(1, PERTURBED_VALUES // (capsules.shape[2] * len(OFFSETS) * shown))
+        pairs = zip(capsules[:affordable], longest, strict=False)
+        perturbed = [decoded_with_moves(subject.model, one, top[0]) for one, top in pairs]
         answer.details = {
             "labels": batch.labels.view(len(capsules), -1).tolist(),
             "predicted": longest.tolist(),
-            "offsets": OFFSETS,
+            "offsets": list(OFFSETS),
         }
         answer.arrays |= {
             "inputs": as_pixels(batch.images),

@@ -24,6 +24,7 @@ from pipeline.report.sections import (
     redundancy,
     routing,
     training_size,
+    tuning,
 )
 from pipeline.report.wording import number
 
@@ -86,4 +87,4 @@ def build_sections(evaluation: EvaluatedStudy) -> list[Section]:
         load_plugins()
         own = QUESTIONS.get(question).build if question in QUESTIONS.names() else None
         sections += own(evaluation) if own else [_plain(evaluation, question)]
-    return [*map(_answered, sections), *provenance.build(evaluation)]
+    return [*map(_answered, sections), *tuning.build(evaluation), *provenance.build(evaluation)]

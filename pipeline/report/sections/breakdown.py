@@ -12,7 +12,7 @@ from pipeline.report import charts
 from pipeline.report.comparisons import against, baseline_variant, correct, groups_of, in_conditions
 from pipeline.report.content import Cell, Chart, ComparisonTable, Section, Table, Wording
 from pipeline.report.rows import Row, variant_rows
-from pipeline.report.wording import share_cell, whole
+from pipeline.report.wording import seeds_of, share_cell, whole
 
 MOST_VALUES, BINS = 24, 6
 
@@ -53,7 +53,7 @@ def _shown(evaluation: EvaluatedStudy, rows: list[Row], column: str, stem: str) 
             dots[name].append(charts.Dots(row.label, row.look, 100 * right.mean(1), (100 * low, 100 * high)))
             body[-1].append(share_cell(float(right.mean()), (low, high)))
     title = "Familiar and unseen conditions" if column == HELD_OUT else f"By {column}"
-    caption = f"{title}: test accuracy (%), with its 95% interval."
+    caption = f"{title}: test accuracy (%) over {seeds_of([row.group for row in rows])}, with its 95% interval."
     table = Table(f"by-{stem}", caption, [column, "Images", *(row.label for row in rows)], body)
     positions = _as_numbers(list(parts))
     if positions is None or len(parts) < 4:

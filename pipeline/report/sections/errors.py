@@ -10,7 +10,7 @@ from pipeline.report import charts, pictures
 from pipeline.report.comparisons import class_parts, correct, groups_of
 from pipeline.report.content import Cell, Chart, Section, Table
 from pipeline.report.rows import Row, model_table, variant_rows
-from pipeline.report.wording import counted, number, percent, share_cell, whole
+from pipeline.report.wording import counted, number, percent, seeds_of, share_cell, whole
 
 FEWEST_IN_BIN = 10
 LISTED_CONFUSIONS = 10
@@ -30,7 +30,7 @@ def _class_table(names: list[str], rows: list[Row], two_labels: bool) -> Table:
         for label, name in enumerate(names)
     ]
     meaning = "on the images that contain each class, with both objects right" if two_labels else "by class"
-    caption = f"Test accuracy (%) {meaning}."
+    caption = f"Test accuracy (%) {meaning}, over {seeds_of([row.group for row in rows])}."
     return Table("classes", caption, ["Class", "Images", *(row.label for row in rows)], body)
 
 

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from capsmodels.common.sheets import as_rgb, mosaic
 from pipeline.evaluation.exports import distinct_stems
 from pipeline.evaluation.results import EvaluatedStudy
 from pipeline.report import pictures, published
@@ -17,7 +18,7 @@ PICTURED_DIMENSIONS = 16
 
 def _separated(names: list[str], row: Row, stem: str) -> Chart:
     answer = row.featured("reconstruction")
-    inputs = np.moveaxis(pictures.as_rgb(answer.arrays["inputs"]), -1, 1)
+    inputs = np.moveaxis(as_rgb(answer.arrays["inputs"]), -1, 1)
     # The input above its reconstruction, as one tall tile.
     tiles = np.concatenate([inputs, pictures.in_two_colours(answer.arrays["decoded"])], axis=2)
     captions = [
@@ -65,13 +66,13 @@ def _slider_data(names: list[str], row: Row) -> dict[str, Any]:
     examples = [
         {
             "name": " + ".join(names[label] for label in answer.details["labels"][place]),
-            "input": pictures.png_address(pictures.as_rgb(answer.arrays["inputs"][place])),
+            "input": pictures.png_address(as_rgb(answer.arrays["inputs"][place])),
             "capsule": names[answer.details["predicted"][place][0]],
-            "sheet": pictures.png_address(pictures.mosaic(grid)),
+            "sheet": pictures.png_address(mosaic(grid)),
         }
         for place, grid in enumerate(answer.arrays["perturbed"])
     ]
-    _, dimensions, _, _, height, width = answer.arrays["perturbed"].shape
+    dimensions, (height, width, _) = answer.arrays["perturbed"].shape[1], as_rgb(answer.arrays["inputs"][0]).shape
     shape = {"dimensions": dimensions, "height": height, "width": width}
     return {"name": row.label, "offsets": answer.details["offsets"], "examples": examples, **shape}
 

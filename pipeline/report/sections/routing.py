@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from capsmodels.common.sheets import as_rgb
 from capsmodels.statistics import spread
 from pipeline.evaluation.exports import file_stem
 from pipeline.evaluation.results import EvaluatedStudy
@@ -66,7 +67,7 @@ def _widget_data(names: list[str], row: Row) -> dict[str, Any]:
     examples = [
         {
             "name": " + ".join(names[label] for label in picture["labels"][place]),
-            "input": pictures.png_address(pictures.as_rgb(answer.arrays["inputs"][place])),
+            "input": pictures.png_address(as_rgb(answer.arrays["inputs"][place])),
             "parents": [names[parent] for parent in picture["parents"][place]],
             "scores": [round(score, 5) for score in picture["scores"][place]],
             "couplings": couplings.astype(float).round(7).tolist(),
