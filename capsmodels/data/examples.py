@@ -180,7 +180,8 @@ def _of_images(images: Any, role: str, axes: Axes) -> Examples:
             axes = axes.settled_by(images, role)
             images = axes.arranged(images, role)
     elif any(isinstance(image, str | os.PathLike) for image in images[:1]):
-        raise UserError(f"{role}: it holds paths. Open them with PIL, or use torchvision's ImageFolder.")
+        remedy = "Open image files with PIL, or use torchvision's ImageFolder. Text is not supported."
+        raise UserError(f"{role}: it holds paths or text. {remedy}")
     return Examples(role, images, np.arange(len(images)), axes)
 
 

@@ -70,10 +70,16 @@ class Axes:
     def layout_of(self, values: np.ndarray, role: str) -> Layout:
         """Rows that each hold a flat grey picture are NHW."""
         if values.dtype.kind not in "buif":
-            raise UserError(f"{role}: expected numbers, but got {values.dtype}. Give arrays, tensors or PIL images.")
+            text = "Text is not supported. " if values.dtype.kind in "SU" else ""
+            raise UserError(
+                f"{role}: expected numbers, but got {values.dtype}. {text}Give arrays, tensors or PIL images."
+            )
         fitting = [layout for layout in LAYOUTS if len(layout) == values.ndim]
         if not fitting or 0 in values.shape[1:]:
-            raise UserError(f"{role}: its shape {list(values.shape)} is none of {', '.join(LAYOUTS)}. Reshape it.")
+            remedy = (
+                "Volumes and videos are not supported: give slices or frames." if values.ndim == 5 else "Reshape it."
+            )
+            raise UserError(f"{role}: its shape {list(values.shape)} is none of {', '.join(LAYOUTS)}. {remedy}")
         is_flat = values.ndim == 2 and self._flat_size(values.shape[1]) is not None
         if self.given and (self.given in fitting or (is_flat and self.given == "NHW")):
             return self.given

@@ -191,15 +191,17 @@ class Model(WithInputRange):
 
 
 class _Models(Registry[Model]):
+    unlisted: ClassVar[dict[str, type[Model]]] = {}  # the plain modules of plugin files
+
     def get(self, name: str) -> type[Model]:
         if name in self.names():
             return super().get(name)
         from capsmodels.models.baselines import unlisted_model  # It subclasses `Model`.
 
-        return unlisted_model(name, self.names())
+        return unlisted_model(name)
 
 
-MODELS: Registry[Model] = _Models("model", "capsmodels.models")
+MODELS = _Models("model", "capsmodels.models")
 
 
 def register_model(name: str, replace: bool = False) -> Decorator:

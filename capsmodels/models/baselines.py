@@ -26,7 +26,6 @@ FACTS = ("num_classes", "in_channels", "input_shape")  # A constructor is given 
 RESERVED = (*FACTS, "name", "preset", "pretrained", "class_names", "routing", "squash", "prune_rule", "backbone")
 _OPTION_TYPES: dict[type, Any] = {bool: bool, int: int | float, float: float, str: str, type(None): object}
 CHANNELS_FIRST = "It is given channels first: [batch, C, H, W], or [batch, C, steps] for signals."
-_in_plugin_files: dict[str, type[Model]] = {}
 
 
 class Baseline(Model, ClassLoss):
@@ -186,12 +185,12 @@ def offer_plain_module(name: str, file: ModuleType) -> None:
         return
     if name in MODELS.names():
         raise UserError(f"its network would be the model {name!r}, and that name is taken. Rename the file")
-    _in_plugin_files[name] = model_class_of(modules[-1])
+    MODELS.unlisted[name] = model_class_of(modules[-1])
 
 
-def unlisted_model(name: str, listed: list[str]) -> type[Model]:
-    if name in _in_plugin_files:
-        return _in_plugin_files[name]
+def unlisted_model(name: str) -> type[Model]:
+    if name in MODELS.unlisted:
+        return MODELS.unlisted[name]
     has_timm = importlib.util.find_spec("timm") is not None
     if has_timm and isinstance(name, str) and import_timm().is_model(name):
         if "." in name:
@@ -199,7 +198,7 @@ def unlisted_model(name: str, listed: list[str]) -> type[Model]:
             remedy = f"Leave the tag out for random ones, or fine-tune those as `cnn` with the options {options}."
             raise OptionError("model", f"{name!r} names trained weights. {remedy}")
         return TimmModel
-    known = [*listed, *_in_plugin_files]
+    known = [*MODELS.names(), *MODELS.unlisted]
     if has_timm and (near := get_close_matches(str(name), [*known, *import_timm().list_models()], 1, 0.8)):
         known += near
     other = "Or give the name of a timm network" + ("." if has_timm else ", after: pip install timm")

@@ -151,5 +151,8 @@ class OrthCapsD(OrthCaps):
     halving_block: ClassVar[dict[str, int | None]] = {"mixed_types": 3, "shared_votes": 3}
     presets: ClassVar[dict[str, Preset]] = {
         "fashion-mnist": Preset({"stem_channels": [32, 48, 64, 80, 80], "stem_strides": [1, 2, 1, 2, 2]}),
+        "cifar10": Preset(
+            {"stem_channels": [48, 96, 112, 128, 128], "stem_strides": [1, 2, 1, 2, 1], "primary_types": 8}, (3, 32, 32)
+        ),
         "authors": Preset(AUTHORS | {"stem_strides": [2, 1]}),
     }

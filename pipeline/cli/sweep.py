@@ -3,7 +3,8 @@
 import argparse
 import sys
 from collections import defaultdict
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from itertools import chain
 from pathlib import Path
@@ -17,6 +18,7 @@ from capsmodels.errors import UserError, suggest
 from pipeline import paths
 from pipeline.cli.repro import current_data
 from pipeline.cluster.driver import Driver, open_driver
+from pipeline.cluster.running import starting_ray_once
 from pipeline.data.prepared import PreparedData
 from pipeline.evaluation.exports import file_stem
 from pipeline.records import TrialRecord
@@ -82,9 +84,14 @@ def _chosen_parts(study: Study, label: str | None) -> list[Study]:
     return [part for part in study.parts() if part.dataset == label]
 
 
-def _driver(parts: list[Study], data: dict[str, PreparedData], prepared: Path | None) -> AbstractContextManager[Driver]:
-    settings = {} if prepared else data_settings(parts)
-    return open_driver("sweep", ["sweep"], data, settings, parts[0].execution, parts[0].name)
+@contextmanager
+def _driver(parts: list[Study], data: dict[str, PreparedData], prepared: Path | None) -> Iterator[Driver]:
+    settings, study = {} if prepared else data_settings(parts), parts[0]
+    with (
+        open_driver("sweep", ["sweep"], data, settings, study.execution, study.name) as driver,
+        starting_ray_once(driver),
+    ):
+        yield driver
 
 
 def _run_searches(searches: list[Draws], driver: Driver) -> list[Trial]:

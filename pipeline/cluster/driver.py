@@ -44,6 +44,8 @@ class Driver:
     failures: dict[str, str] = field(default_factory=dict)  # by key
     elsewhere: list[Job] = field(default_factory=list)  # those that another run has
     saved_epochs: dict[str, int] = field(default_factory=dict)  # of the trials that are admitted and have not ended
+    ray_folder: Path | None = None  # the scratch folder, while Ray is connected
+    holder_of_ray: ExitStack | None = None  # if the connection is to outlast a queue
 
     def is_finished(self, trial: Trial) -> bool:
         if finished := self.store[trial.key].verified_result(self.progress.notify) is not None:

@@ -1,5 +1,8 @@
 """Have a queue's jobs run: on Ray, or a few measurements in this process."""
 
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+
 import torch
 
 from capsmodels.training.step import tune_process
@@ -20,11 +23,25 @@ def run_on_ray(driver: Driver, queue: JobQueue, measure_on: str | None = None) -
         set_ray_switches(driver.settings)
         from pipeline.cluster.connection import connected
 
-        with driver.progress.showing(queue.total), connected(driver.settings, driver.progress.notify) as scratch:
+        with driver.progress.showing(queue.total), ExitStack() as own:
+            if (scratch := driver.ray_folder) is None:
+                holder = driver.holder_of_ray or own
+                driver.ray_folder = scratch = holder.enter_context(connected(driver.settings, driver.progress.notify))
+                holder.callback(setattr, driver, "ray_folder", None)
             driver.interruption.listen()
             from pipeline.cluster.scheduler import run_with_tune
 
             run_with_tune(driver, queue, scratch, measure_on)
+
+
+@contextmanager
+def starting_ray_once(driver: Driver) -> Iterator[None]:
+    """For all the queues that run within the block."""
+    try:
+        with ExitStack() as driver.holder_of_ray:
+            yield
+    finally:
+        driver.holder_of_ray = None
 
 
 def make_measurements(driver: Driver, measurements: list[Measurement], measure_on: str, device: torch.device) -> None:

@@ -49,8 +49,8 @@ def test_the_tutorial_runs_in_a_notebook_and_shows_its_tables_and_plots(tmp_path
     nbclient.execute(book, cwd=str(tmp_path), extra_arguments=["--HistoryManager.enabled=False"])
     outputs = [output for cell in book.cells for output in cell.get("outputs", [])]
     shown = [output["data"] for output in outputs if "data" in output]
-    assert sum("image/png" in each for each in shown) == 3
-    assert sum("<table>" in each.get("text/html", "") for each in shown) == 4
+    assert sum("image/png" in each for each in shown) == 5
+    assert sum("<table>" in each.get("text/html", "") for each in shown) == 5
     printed = "".join(output.get("text", "") for output in outputs)
     assert "\r" in printed and "its couplings sum to" in printed and "Warning" not in printed
 

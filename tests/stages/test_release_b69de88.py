@@ -12,6 +12,7 @@ import pytest
 import capsmodels
 from capsmodels.data.images.scale import Scale
 from pipeline.data.prepared import load_prepared
+from tests.support.held import direct_scores, reloaded
 from tests.support.preparing import prepared
 
 
@@ -43,3 +44,12 @@ def test_prepared_data_opens_and_the_same_arrays_keep_its_hashes(released, tmp_p
     old, new = load_prepared(folder / "prepared"), prepared(tmp_path / "out", "npz", tmp_path / "a.npz", image_size=12)
     assert (old.hash, old.mean, old.std, old.description.scale) == (new.hash, new.mean, new.std, Scale.up_to(4))
     assert np.array_equal(old.train.marks.signatures[:, 0], new.train.marks.signatures[:, 0])
+
+
+@pytest.mark.parametrize("name", ["orthcaps_s", "cnn"])
+def test_a_model_for_images_of_one_row_keeps_its_square_filters_and_its_scores(name, tmp_path):
+    with tarfile.open(Path(__file__).parents[1] / "fixtures/one-row-models-b69de88.tar.xz") as archive:
+        archive.extractall(tmp_path, filter="data")
+    arrays, model = np.load(tmp_path / "inputs-and-scores.npz"), capsmodels.load_model(tmp_path / f"{name}.safetensors")
+    for each in (model, reloaded(model)):
+        assert np.allclose(direct_scores(each, arrays["inputs"]), arrays[name], atol=1e-6)

@@ -40,5 +40,6 @@ class Plugins:
                 del sys.modules[name]
         for registry, classes in zip(REGISTRIES, self.built_in, strict=True):
             registry._classes = dict(classes)
+        MODELS.unlisted.clear()
         importlib.invalidate_caches()
         read_sources.cache_clear()

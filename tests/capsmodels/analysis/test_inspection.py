@@ -123,3 +123,26 @@ def test_random_pruning_starts_from_the_weights_of_the_model_that_it_controls_fo
     control = create_model("orthcaps_s", prune_threshold="off", prune_share=0.3)
     assert all(map(torch.equal, pruned.parameters(), control.parameters()))
     assert capsmodels.diagnostics(control, digits()[0][:2])["capsules_kept"] == pytest.approx(0.7, abs=0.01)
+
+
+def test_it_prints_as_a_table_that_names_what_it_cannot_trace():
+    model = capsmodels.create_model("orthcaps_s", routing="dynamic", decoder=True, prune_threshold=0.0)
+    model.encoder.add_module("mine", torch.nn.Tanh())
+    found = capsmodels.inspect(model, torch.rand(2, 1, 28, 28))
+    lines = repr(found).splitlines()
+    assert len(lines) == 6 and lines[-1] == "Not traced: stem, mine." and "<table>" in found._repr_html_()
+    assert lines[2].endswith(f"{found['pruning'].mask.float().mean():.0%}") and lines[4].split()[-2] == "3"
+    assert capsmodels.inspect(capsmodels.create_model("orthcaps_d"), torch.rand(1, 1, 28, 28)).untraced == ["stem"]
+
+
+def test_its_plot_has_what_pruning_removed_and_the_couplings_of_each_round():
+    model = capsmodels.create_model("orthcaps_s", routing="dynamic", prune_threshold=0.0)
+    found = capsmodels.inspect(model, torch.rand(2, 1, 28, 28))
+    pruning, *rounds = (axis.images[0].get_array() for axis in found.plot(image=1).axes if axis.images)
+    assert (~pruning.mask == found["pruning"].mask[1].T.numpy()).all() and pruning.mask.any()
+    for drawn, couplings in zip(rounds, found["classes"].couplings_by_iteration, strict=True):
+        assert (drawn == couplings[1, 0].numpy()).all()
+    with pytest.raises(capsmodels.UserError, match="from 0 to 1"):
+        found.plot(image=2)
+    with pytest.raises(capsmodels.UserError, match="nothing to plot"):
+        capsmodels.inspect(capsmodels.create_model("cnn"), torch.rand(1, 1, 28, 28)).plot()

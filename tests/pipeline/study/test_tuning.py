@@ -1,4 +1,4 @@
-"""Under cross-validation, each fold's settings are chosen on its own validation images, and used for it alone."""
+"""Each fold's and each data set's settings are chosen on its own validation images, and used for it alone."""
 
 from dataclasses import replace
 from types import SimpleNamespace
@@ -7,8 +7,10 @@ import numpy as np
 import pytest
 
 from capsmodels.errors import UserError
+from pipeline.settings.reading import read_yaml
 from pipeline.study.plan import plan_study
-from pipeline.study.tuning import tuned_variant
+from pipeline.study.settings import SweepSettings, load_study
+from pipeline.study.tuning import as_written, sweep_of_each_variant, tuned_variant, write_tuned
 from pipeline.training.settings import Variant
 from tests.support.preparing import prepared
 from tests.support.related import scene
@@ -54,3 +56,40 @@ def test_each_fold_trains_with_its_own_winner_in_ablations_too(data, variant):
 def test_winners_of_other_folds_are_refused(change, data, variant):
     with pytest.raises(UserError, match=r"train\.variants\.cnn\.folds: these settings were chosen on other folds"):
         plan_study(study_of({"cnn": variant}))["train"].trials(replace(data, folds=change(data.folds)))
+
+
+def spaces(grid):
+    study = study_of({"capsnet": {}, "orthcaps_s": {}, "cnn": {}})
+    sweeps = sweep_of_each_variant(study, SweepSettings(variant="cnn", grid=grid), "sweep")
+    return {each.variant: [key.rpartition(".")[2] for key in each.grid] for each in sweeps}
+
+
+def test_an_option_is_searched_only_where_it_has_an_effect():
+    options = {"iterations": [1, 3], "dropout": [0, 0.1], "reconstruction_weight": [0.1, 1]}
+    assert spaces({"recipe": {"epochs": [1, 2]}, "options": options}) == {
+        "capsnet": ["epochs", "iterations", "reconstruction_weight"],
+        "orthcaps_s": ["epochs", "dropout"],
+        "cnn": ["epochs", "dropout"],
+    }
+    with pytest.raises(UserError, match=r"no variant has this option.*Did you mean 'alpha'"):
+        spaces({"recipe.epochs": [1, 2], "options.alpah": [1, 2]})
+    with pytest.raises(UserError, match="capsnet has none of these options"):
+        spaces({"options.dropout": [0, 0.1]})
+
+
+def test_a_winner_on_one_data_set_leaves_the_others_as_they_are(tmp_path):
+    variants = {"cnn": {"options": {"channels": [4]}, "recipe": {"patience": 2, "augment": {"flip": True}}}}
+    written = {"datasets": {"a": {}, "b": {}, "c": {}}, "train": {"variants": variants}}
+    study = study_of(variants, datasets=written["datasets"])
+    for label, changes in {
+        "a": {"recipe.patience": None},
+        "b": {"recipe.augment.shift": 1, "options.dense": [8]},
+    }.items():
+        winner = SimpleNamespace(name="cnn", group="", fold=None, val_score=1, overrides=changes)
+        tuned = tuned_variant(as_written(study, label, "cnn"), {}, [winner])
+        write_tuned(study, written, {label: {"cnn": tuned}}, tmp_path / label)
+        study, written = load_study(tmp_path / label), read_yaml(tmp_path / label)
+    trials = [plan_study(part)["train"].settings[0] for part in study.parts()]
+    found = [(each.recipe["patience"], each.recipe["augment"]["shift"], each.options["dense"]) for each in trials]
+    assert found == [(None, 2, [160]), (2, 1, [8]), (2, 2, [160])] and study.name == "a+b+c-tuned"
+    assert all(each.recipe["augment"]["flip"] and each.options["channels"] == [4] for each in trials)
