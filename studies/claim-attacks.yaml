@@ -2,7 +2,6 @@
 # and a CapsNet of an eighth of the paper's width.
 # Condition: each OrthCaps variant's mean test accuracy is 99.4% or more. All share that study's recipe. Only CapsNet
 # had other learning rates tried on validation, 0.002 and 0.005, and they did worse.
-# The record is of a second run, for the second look, which trained the first five seeds again too.
 data:
   name: mnist
   path: data
@@ -36,12 +35,8 @@ evaluate:
     entmax: {measure: attacked_accuracy, variants: orthcaps_s, baseline: softmax, margin: 0.05}
   looks: [10]
   adversarial: {images: 500, epsilons: [0.05, 0.1, 0.2], steps: 20}
-  only: [accuracy, adversarial]
+  only: [accuracy, adversarial, cost]
 
 execution:
   cpus_per_trial: 1
   gpus_per_trial: auto
-
-settled:
-  - {comparison: attacks, setting: orthcaps_s, seeds: 10}
-  - {comparison: entmax, setting: orthcaps_s, seeds: 10}

@@ -1,8 +1,8 @@
 # Does CapsNet need fewer training images than a CNN? The two models of claim-equivariance-mnist.yaml, with their
 # learning rates and one augmentation, on nested subsets of MNIST.
 # Condition: the sizes run from 100 images to all. A subset gets 445 steps, which is over 20 passes, and the last
-# weights are scored. The validation scores on all images were known from that study when this was planned.
-# The record is of a second run, for the second look at 100 images, which trained the first seeds again too.
+# weights are scored. On all images the trials are that study's own, whose validation scores were known when this was
+# planned.
 data:
   name: mnist
   path: data
@@ -47,12 +47,11 @@ evaluate:
     2500 images: {variants: capsules/2500, baseline: control/2500, margin: 0.0025}
     all images: {variants: capsnet, baseline: cnn, margin: 0.0025}
   looks: [10]
-  only: [accuracy]
+  only: [accuracy, cost]
 
 execution:
   cpus_per_trial: 1
   gpus_per_trial: auto
 
 settled:
-  - {comparison: 100 images, setting: capsules/100, seeds: 10}
   - {comparison: 2500 images, setting: capsules/2500, seeds: 10}

@@ -17,7 +17,7 @@ from capsmodels.cli.template import lay_out
 from capsmodels.cli.upgrade import HAS_ITS_OWN_CODE, VERSION_FILE, upgrade
 from capsmodels.common.environment import USE_WSL, refuse_the_pipeline_on_windows, settle_environment, user_has_a_name
 from capsmodels.common.installed import CODE_ROOT
-from capsmodels.common.shipped import DEFAULT_MODEL, is_a_path, model_file, shipped_weights
+from capsmodels.common.shipped import is_a_path, model_file, shipped_weights
 from capsmodels.common.spreadsheet import as_text
 from capsmodels.errors import UserError
 
@@ -109,8 +109,8 @@ def list_names(arguments: argparse.Namespace) -> None:
         "Routings": capsmodels.list_routings(),
         "Squash functions": capsmodels.list_squashes(),
         "Pruning rules": capsmodels.list_pruning_rules(),
-        f"Pretrained {DEFAULT_MODEL}": list(shipped_weights()),
     }
+    sections |= {f"Pretrained {name}": list(files) for name in sections["Models"] if (files := shipped_weights(name))}
     for heading, names in sections.items():
         print(f"{heading}:", *names, sep="\n  ")
 

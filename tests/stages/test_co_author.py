@@ -42,7 +42,7 @@ def test_the_study_goes_on_or_the_command_that_works_is_given(tmp_path):
 
         other.write_params(PARAMS)
         shutil.rmtree(other.root / "outputs/plan")
-        (command,) = re.findall(r"run: (.*)", other.run("dvc", "repro", "--no-run-cache", succeeds=False))
+        (command,) = re.findall(r"as it is, run: (.*)", other.run("dvc", "repro", "--no-run-cache", succeeds=False))
         assert "goes on with outputs/prepared" in other.run("bash", "-c", command)
     finally:
         other.close()
