@@ -17,7 +17,7 @@ train:
     augment:
       shift: 1
   variants:
-    # A quarter of the paper's width, so that it can have five seeds. studies/mnist-capsnet.yaml has all of it.
+    # A quarter of the paper's width, so that it can have five seeds. studies/mnist.yaml has all of it.
     capsnet: {options: {conv_channels: 64, primary_types: 8}, recipe: {learning_rate: 0.003, optimiser: muon}}
     orthcaps_s: {}
     orthcaps_d: {}

@@ -6,17 +6,20 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from contextlib import redirect_stdout
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
+from torch import nn
+from torch.nn.functional import cross_entropy
 
 import capsmodels
 from benchmarks.turns import Side, run_in_turns, start_command
 
-BATCH, IMAGES, TURN_SECONDS = 64, 2560, 0.3
+BATCH, TURN_SECONDS = 64, 0.3
 # Each program prints the seconds from having torch and its data to its model's first pass in training.
 PROLOGUE = """
 import os, time, torch
@@ -46,36 +49,69 @@ def seconds_to_first_step(program: str, images: int) -> float:
     return float(subprocess.check_output([sys.executable, "-c", code], text=True).split()[-1])
 
 
-def bare_loop(name: str, train: Any, val: Any, epochs: int) -> None:
+def own_cnn(width: int) -> nn.Module:
+    layers = [
+        nn.Conv2d(1, width, 3, 2),
+        nn.ReLU(),
+        nn.Conv2d(width, 2 * width, 3),
+        nn.BatchNorm2d(2 * width),
+        nn.ReLU(),
+    ]
+    return nn.Sequential(*layers, nn.MaxPool2d(2), nn.Flatten(), nn.Linear(50 * width, 10))
+
+
+class Case(NamedTuple):
+    model: str | Callable[[], nn.Module]
+    shape: tuple[int, ...] = (1, 28, 28)  # Signals are floats, and pictures bytes.
+    examples: int = 2560
+
+
+CASES = {
+    "orthcaps_s": Case("orthcaps_s"),
+    "cnn": Case("cnn"),
+    "orthcaps_s on signals of 1×128": Case("orthcaps_s", (1, 128)),
+    "orthcaps_s on signals of 12×1000": Case("orthcaps_s", (12, 1000), 640),
+    "a module of 5,000 weights": Case(partial(own_cnn, 8), examples=12_800),
+    "a module of 360,000 weights": Case(partial(own_cnn, 128)),
+}
+
+
+def bare_loop(case: Case, train: Any, val: Any, epochs: int) -> None:
     """What a user would write: no augmentation, and a validation pass after each epoch."""
-    model, (images, labels) = capsmodels.create_model(name), train
+    (inputs, labels), is_ours, is_signal = train, isinstance(case.model, str), len(case.shape) == 2
+    shape = (case.shape[0], 1, case.shape[1]) if is_signal else case.shape
+    model = capsmodels.create_model(case.model, shape) if isinstance(case.model, str) else case.model()
     optimiser = torch.optim.AdamW(model.parameters(), 3e-3)
     for _ in range(epochs):
         model.train()
         for rows in torch.randperm(len(labels)).split(BATCH):
+            batch = inputs[rows] if is_signal else inputs[rows] / 255
             optimiser.zero_grad()
-            model(images[rows] / 255, labels[rows])[0].backward()
+            (model(batch, labels[rows])[0] if is_ours else cross_entropy(model(batch), labels[rows])).backward()
             optimiser.step()
         with torch.no_grad():
             for part in val[0].split(BATCH):
-                model.eval()(part / 255)
+                model.eval()(part if is_signal else part / 255)
 
 
-def with_fit(name: str, train: Any, val: Any, epochs: int) -> None:
+def with_fit(case: Case, train: Any, val: Any, epochs: int) -> None:
+    settings: dict[str, Any] = {"batch_size": BATCH, "precision": "float32", "device": "cpu"}
     with redirect_stdout(None):
-        capsmodels.fit(name, train, val, epochs=epochs, batch_size=BATCH, precision="float32", device="cpu")
+        capsmodels.fit(
+            case.model, train, val, epochs=epochs, layout="NCL" if len(case.shape) == 2 else None, **settings
+        )
 
 
 def train_and_note_times(function: str, name: str, epochs: int, file: str) -> None:
     """The whole call is timed, after a short one that builds the kernels."""
+    case, run = CASES[name], globals()[function]
+    draw: Any = torch.randn if len(case.shape) == 2 else partial(torch.randint, 256, dtype=torch.uint8)
     train, few, val = (
-        (torch.randint(256, (count, 1, 28, 28), dtype=torch.uint8), torch.arange(count) % 10)
-        for count in (IMAGES, IMAGES // 10, IMAGES // 10)
+        (draw((count, *case.shape)), torch.arange(count) % 10) for count in (case.examples, 256, case.examples // 10)
     )
-    run = globals()[function]
-    run(name, few, val, 1)
+    run(case, few, val, 1)
     started = time.time()
-    run(name, train, val, epochs)
+    run(case, train, val, epochs)
     Path(file).write_text(f"{started} {time.time()}")
 
 
@@ -105,7 +141,7 @@ def main() -> None:
         for label, program in STARTS.items():
             seconds = [seconds_to_first_step(program, images) for _ in range(arguments.repeats)]
             print(f"Seconds to the first step, {images:,} images, {label}: {summarised(seconds)}", flush=True)
-    for name in ("orthcaps_s", "cnn"):
+    for name in CASES:
         ratios = [speed_ratio(name, arguments.epochs) for _ in range(arguments.repeats)]
         print(f"Throughput of fit over the bare loop's, {name}: {summarised(ratios)}", flush=True)
 

@@ -18,7 +18,7 @@ def write_pages() -> None:
     from pipeline.report.figures import write_figure
 
     claims = claims_page(TEMPLATE, RECORDS)
-    write_atomically(RESULTS, results_page(STUDIES, RECORDS, claims.studies).encode())
+    write_atomically(RESULTS, results_page(STUDIES, RECORDS).encode())
     print(f"Wrote {RESULTS}")
     for earlier in (CLAIMS.parent / PICTURES).glob("*.svg"):
         earlier.unlink()

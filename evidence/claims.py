@@ -4,7 +4,6 @@ A sentence asks for an effect by the verdict that it counts on, as in `study.low
 the sentence therefore stops the page from being built.
 """
 
-import math
 from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import fmean
@@ -21,15 +20,9 @@ from pipeline.report import charts
 from pipeline.report.content import Chart, ComparisonTable, Contrast, Look, Measure, Wording
 from pipeline.report.rows import variant_look
 from pipeline.report.verdicts import effect_texts
-from pipeline.report.wording import counted_range, digits_of
+from pipeline.report.wording import digits_of
 
 PICTURES = "pictures/claims"
-RULINGS = {
-    "higher": "Seen at this size",
-    "lower": "Not seen at this size: the control is ahead",
-    "equivalent": "Not seen at this size",
-    "undecided": "Undecided",
-}
 
 Json = dict[str, Any]
 
@@ -64,21 +57,13 @@ class RecordedStudy:
     def undecided(self, comparison: str, setting: str = "") -> str:
         return self.effect(comparison, setting, "undecided")
 
-    def effect(self, comparison: str, setting: str = "", verdict: str = "") -> str:
+    def effect(self, comparison: str, setting: str, verdict: str) -> str:
         """The difference and its interval. With no `setting`, that of the comparison's first."""
         table, contrast = self._contrast(comparison, setting)
-        if verdict and contrast["verdict"] != verdict:
+        if contrast["verdict"] != verdict:
             subject = f"{contrast['setting']} in {self.name}'s {comparison!r}"
             raise UserError(f"the text says that {subject} is {verdict}, but it is {contrast['verdict']}. Rewrite it.")
         return "{} ({})".format(*effect_texts(_comparison(table, contrast), table["points"]))
-
-    def ruling(self, comparison: str, **words: str) -> str:
-        """On the claim that the comparison's first variant is higher than its baseline."""
-        return (RULINGS | words)[self._contrast(comparison, "")[1]["verdict"]]
-
-    def upper_end(self, comparison: str, setting: str = "") -> str:
-        """The largest gain that the interval allows, in points."""
-        return digits_of(100 * float(self._contrast(comparison, setting)[1]["high"]), 2)
 
     def reaches(self, accuracy: float, *variants: str) -> str:
         """The range of the mean test accuracies, if each meets the study's condition. By default, of all variants."""
@@ -89,23 +74,17 @@ class RecordedStudy:
         return _percent_range(list(means.values()))
 
     def stops(self, accuracy: float, variant: str) -> str:
-        """How many seeds reached the validation accuracy at which they were to stop, and where they all ended."""
+        """How many seeds reached the validation accuracy at which they were to stop."""
         best = [max(trial["val_accuracy_by_epoch"]) for trial in all_trials(self._variant(variant))]
-        return f"{sum(each >= accuracy for each in best)} of {len(best)} ({_percent_range(best)})"
+        return f"{sum(each >= accuracy for each in best)} of {len(best)}"
 
-    @property
-    def is_pooled(self) -> bool:
-        """Judged before intervals had each comparison's own noise, and so before records named their looks."""
-        return not any("looks" in table for table in self.record["comparisons"].values())
-
-    def to_settle(self, comparison: str, setting: str = "") -> str:
-        return str(self._contrast(comparison, setting)[1]["to_settle"])
+    def mean(self, comparison: str, variant: str) -> float:
+        """Of a planned comparison's measure."""
+        return float(_pick(self._table(comparison)["means"], variant, "variant"))
 
     def score(self, comparison: str, variant: str) -> str:
-        """The mean of a planned comparison's measure."""
-        table = self._table(comparison)
-        mean = _pick(table["means"], variant, "variant")
-        return digits_of(100 * mean, 1) + "%" if table["points"] else digits_of(mean, 2)
+        mean = self.mean(comparison, variant)
+        return digits_of(100 * mean, 1) + "%" if self._table(comparison)["points"] else digits_of(mean, 2)
 
     def metric(self, variant: str, name: str, places: int = 2, factor: float = 1) -> str:
         """The mean over every seed that has it. A seed that `settle` added is not asked every question."""
@@ -117,39 +96,18 @@ class RecordedStudy:
     def share(self, variant: str, name: str = "accuracy/accuracy", places: int = 1) -> str:
         return self.metric(variant, name, places, factor=100) + "%"
 
-    @property
-    def seeds(self) -> str:
-        return counted_range([len(all_trials(group)) for group in all_groups(self.record)], "seed")
+    def seeds(self, comparison: str, setting: str = "") -> int:
+        return int(self._contrast(comparison, setting)[1]["size"][0])
 
-    def forest(self, comparison: str, title: str = "") -> str:
+    def forest(self, comparison: str, title: str) -> str:
         table = self._table(comparison)
         contrasts = [
             Contrast(each["setting"], each["baseline"], self._look(each["setting"]), _comparison(table, each))
             for each in table["contrasts"]
         ]
         measure = Measure(comparison, table["points"], table["margin"], None)
-        compared = ComparisonTable(
-            self._stem(comparison), "", title or table["title"], measure, contrasts, Wording("", "", "")
-        )
+        compared = ComparisonTable(self._stem(comparison), "", title, measure, contrasts, Wording("", "", ""))
         return self._shown(charts.forest(compared))
-
-    def learning_curves(self, **limits: Any) -> str:
-        series = []
-        for group in self.record["variants"]:
-            curves = [[100 * value for value in trial["val_accuracy_by_epoch"]] for trial in group["trials"]]
-            epochs = range(1, 1 + max(map(len, curves)))
-            padded = [curve + [math.nan] * (len(epochs) - len(curve)) for curve in curves]
-            series.append(charts.Series(group["name"], self._look(group["name"]), epochs, padded))
-        labels = "As training goes on", series, "Epoch", "Validation accuracy (%)"
-        return self._shown(charts.lines(self._stem("learning"), *labels, **limits))
-
-    def similarity_by_layer(self, *variants: str) -> str:
-        series = []
-        for name in variants:
-            curves = [list(trial["similarity_by_layer"].values()) for trial in self._variant(name)["trials"]]
-            series.append(charts.Series(name, self._look(name), range(1, len(curves[0]) + 1), curves))
-        labels = "How alike a layer's capsules are", series, "Layer, from primary to class", "Mean |cos| ÷ chance"
-        return self._shown(charts.lines(self._stem("similarity"), *labels, markers=False))
 
     def _table(self, comparison: str) -> Json:
         return _pick(self.record.get("comparisons", {}), comparison, "comparison")
@@ -160,7 +118,7 @@ class RecordedStudy:
         return table, _pick(contrasts, setting or next(iter(contrasts)), f"setting in {comparison!r} called")
 
     def _variant(self, name: str) -> Json:
-        return _pick({group["name"]: group for group in self.record["variants"]}, name, "variant")
+        return _pick({group["name"]: group for group in reversed(all_groups(self.record))}, name, "variant")
 
     def _look(self, name: str) -> Look:
         names = [group["name"] for group in self.record["variants"]]
@@ -171,7 +129,7 @@ class RecordedStudy:
 
     def _shown(self, chart: Chart) -> str:
         self.drawn.append(chart)
-        return f"![{chart.description}]({PICTURES}/{chart.name}.svg)"
+        return f"{chart.figure.get_label()}:\n\n![{chart.description}]({PICTURES}/{chart.name}.svg)"
 
 
 def _comparison(table: Json, contrast: Json) -> Comparison:
@@ -183,17 +141,13 @@ def _comparison(table: Json, contrast: Json) -> Comparison:
 class ClaimsPage:
     text: str = ""
     charts: list[Chart] = field(default_factory=list)
-    studies: set[str] = field(default_factory=set)  # those whose comparisons it gives
 
 
 def claims_page(template: Path, records: Path) -> ClaimsPage:
     page = ClaimsPage()
 
     def study(name: str) -> RecordedStudy:
-        record = read_record(records / f"{name}{SUFFIX}")
-        if record.get("planned"):
-            page.studies.add(name)
-        return RecordedStudy(name, record, page.charts)
+        return RecordedStudy(name, read_record(records / f"{name}{SUFFIX}"), page.charts)
 
     environment = jinja2.sandbox.SandboxedEnvironment(
         undefined=jinja2.StrictUndefined, trim_blocks=True, keep_trailing_newline=True

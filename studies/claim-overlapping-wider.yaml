@@ -1,4 +1,4 @@
-# claim-overlapping.yaml at twice the width and on 456,000 pairs, to show how its gaps move with size.
+# Two overlapping digits on 36×36, right only if both are named. CapsNet has a quarter of its width, and sees 456,000 pairs.
 # Condition: CapsNet's mean test accuracy is 82% or more. It plans no further seeds.
 # It takes longer on a processor without native bfloat16.
 # Each variant was tried on validation for one epoch and one seed at the rates 0.002, 0.005 and 0.015, and has its best.

@@ -1,6 +1,6 @@
-# claim-pruning-cifar10.yaml with the first author's reading: rectified primary capsules, compared as whole maps. The
+# Pruning on all of CIFAR-10, in the first author's reading: rectified primary capsules, compared as whole maps. The
 # other layers are ours, as the preset authors-cifar10 takes about seven times as long on a CPU.
-# Condition: every variant's mean test accuracy is 82% or more. It has eight epochs to that study's six.
+# Condition: every variant's mean test accuracy is 82% or more.
 # θ=0.7 trained first, and removed almost nothing on validation, which left a random control nothing to match. So θ=0.5
 # was added before any test score was seen. It is the highest tenth that removed over 5% of those models' maps.
 # Random pruning removes the 3% that θ=0.5 removed on validation, as a mean over the epochs. At test time this removes

@@ -1,4 +1,5 @@
-# A pilot: matrix_capsnet with four times the epochs of claim-viewpoint.yaml, and a CNN stopped at the 79% that the
+# A pilot on ETH-80 at 24×24, trained on the views within 45° of azimuth 0 and tested on the rest, in folds by object.
+# A run of 20 epochs had learned too little, so matrix_capsnet has 80. One CNN is stopped at the 79% that the
 # capsules reach on validation. That CNN's rate is low, so that one epoch does not carry it far past the mark.
 data:
   name: eth80

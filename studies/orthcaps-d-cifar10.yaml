@@ -1,6 +1,16 @@
 # The preset `cifar10` of OrthCaps-D, against OrthCaps-S, a CNN of its size, and itself without its blocks.
 # Aim: a point ahead of OrthCaps-S, and within a point of the CNN. All share one recipe, which had no search.
-# The preset was chosen on validation, with a seed that is not among these. docs/claims.md has that search.
+#
+# The preset was chosen on 5,000 validation images, with one seed that is not among these. Accuracy in % after three
+# epochs at batch 64, with the blocks and without:
+#   The stem of the preset fashion-mnist, which leaves maps of 4×4 and 2×2    79.0
+#   That stem with one stride fewer, for maps of 8×8 and 4×4                  83.2   81.7
+#   Those maps, blocks of half the width and a wider stem: the preset         85.0   84.1
+#   The CNN, and OrthCaps-S                                                   85.0 and 79.6
+# After ten epochs at batch 128 the preset had 89.8, and the CNN 89.6.
+# After one epoch the preset had 74.8. With a block_gain of 0.4 it had 69.1, and with 0.02 it had 75.8. Rectified
+# primary capsules gave 74.4, and the exponential squash 76.4. Only the first is beyond what one seed can vary by,
+# so the defaults stayed. The flat layer was not varied.
 data:
   name: cifar10
   path: data

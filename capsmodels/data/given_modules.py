@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -12,6 +13,7 @@ from capsmodels.data.description import AS_THEY_ARE, KEY, Description
 from capsmodels.data.examples import open_examples
 from capsmodels.data.layout import Axes, Layout, has_the_shape_of_a_picture
 from capsmodels.data.pixels import input_scale_of
+from capsmodels.errors import UserError
 from capsmodels.models.base import Blueprint, Model
 from capsmodels.models.baselines import PlainModule, trial_logits
 
@@ -39,7 +41,12 @@ def remember_fitted(model: Model) -> None:
 
 
 def fitted_model_of(network: nn.Module) -> Model | None:
-    return _with_network(_fitted[network], network) if network in _fitted else None
+    """None also if its first or last layer has since been replaced, for other data."""
+    if (model := _fitted.get(network)) is not None:
+        with suppress(UserError):
+            if trial_logits(model.name, network, model.input_shape).shape[1] == model.num_classes:
+                return _with_network(model, network)
+    return None
 
 
 def model_to_score(network: nn.Module, data: Any, layout: Layout | None) -> Model:

@@ -18,6 +18,7 @@ RECORD = "pipeline/store/recorded_code.json"
 AROUND_THE_JOBS = (
     "stages/",
     "capsmodels/cli/",
+    *(f"capsmodels/analysis/{name}.py" for name in ("plotting", "capsule_plots")),
     *(f"pipeline/{folder}/" for folder in ("cli", "cluster", "report", "store", "study", "tracking")),
 )
 _COMMENT_OR_SPACE_IN_C = re.compile(rb"(?://[^\n]*|/\*.*?\*/|\s)+", re.DOTALL)

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 
 import capsmodels
+from capsmodels.models.baselines import offer_plain_module
 
 
 class Predictor:
@@ -23,5 +24,5 @@ class Predictor:
 def _load_pyfunc(path: str) -> Predictor:
     for plugin in sorted(Path(__file__).parent.glob("plugins/*.py")):
         if plugin.stem != "__init__":
-            importlib.import_module(f"plugins.{plugin.stem}")
+            offer_plain_module(plugin.stem, importlib.import_module(f"plugins.{plugin.stem}"))
     return Predictor(capsmodels.load_model(path))

@@ -254,7 +254,7 @@ def log_model(client: MlflowClient, run: Run, weights: Path, trial: dict[str, An
             mlflow_model=Model(run_id=run_id, model_id=logged.model_id),
             signature=ModelSignature(inputs, outputs),
             # Left to find these itself, MLflow takes twelve seconds.
-            pip_requirements=_requirements(trial["options"], plugins),
+            pip_requirements=_requirements(trial["model"], trial["options"], plugins),
         )
         client.log_model_artifacts(logged.model_id, str(folder))
     link_weights(logged.artifact_location, weights)
@@ -263,10 +263,14 @@ def log_model(client: MlflowClient, run: Run, weights: Path, trial: dict[str, An
     return logged.model_uri
 
 
-def _requirements(options: dict[str, Any], plugins: list[str]) -> list[str]:
-    """The library's, a backbone's, and whatever the model's plugins import."""
-    names = dict.fromkeys(REQUIREMENTS)
-    if options.get("backbone") or (options.get("match_options") or {}).get("backbone"):
+def _requirements(model: str, options: dict[str, Any], plugins: list[str]) -> list[str]:
+    """The library's, timm's if it is used, and whatever the model's plugins import."""
+    from capsmodels.models.base import MODELS  # They import torch, which most stages do without.
+    from capsmodels.models.baselines import TimmModel
+
+    names, matched = dict.fromkeys(REQUIREMENTS), options.get("match_options") or {}
+    uses_timm = any(MODELS.get(name) is TimmModel for name in (model, options.get("match") or model))
+    if uses_timm or options.get("backbone") or matched.get("backbone"):
         names |= dict.fromkeys(("timm", "torchvision"))
     if packages := {package for name in plugins for package in outside_packages(name, read_sources()[name])}:
         owners = importlib.metadata.packages_distributions()

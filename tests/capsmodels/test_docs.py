@@ -9,7 +9,6 @@ import pytest
 
 import capsmodels
 from tests.support.bars import bar_splits
-from tests.support.held import quick_fit
 
 ROOT = Path(__file__).parents[2]
 
@@ -26,14 +25,17 @@ def test_the_library_example_runs(page, tmp_path, monkeypatch):
     assert names["scores"].shape == (len(names["images"]), 10)
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/fit.md"])
-def test_the_example_of_fit_runs(page):
+def test_the_readmes_first_example_runs_with_no_other_names(capsys):
+    exec(blocks("README.md", "python")[0].replace("epochs=3", "epochs=1").replace("range(5)", "range(2)"), {})
+    assert "2 seeds each." in capsys.readouterr().out
+
+
+def test_the_example_of_fit_runs():
     images, labels = bar_splits(18, 21)[0]
     train, val, test = ((images[start : start + 6], labels[start : start + 6]) for start in (0, 6, 12))
-    names = {"capsmodels": capsmodels, "train": train, "val": val, "test": test}
-    names |= {name: [quick_fit(train, val, seed=seed)] for seed, name in enumerate(("cnns", "capsules"))}
-    exec(blocks(page, "python")[0].replace("epochs=10", "epochs=1").replace("range(5)", "range(2)"), names)
-    assert names.get("result", names["capsules"][0]).model.name == "orthcaps_s"
+    names = {"train": train, "val": val, "test": test}
+    exec(blocks("docs/fit.md", "python")[0].replace("epochs=10", "epochs=1").replace("range(5)", "range(2)"), names)
+    assert names["capsules"][0].model.name == "orthcaps_s"
 
 
 def test_the_citation_names_this_version():

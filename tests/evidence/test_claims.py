@@ -81,28 +81,23 @@ def test_familiar_and_unseen_conditions_are_compared_apart(evaluation, tmp_path)
 
 
 def test_the_page_takes_its_numbers_verdicts_and_figures_from_the_record(studies):
-    built = page(studies, "{{ s.effect('main') }}|{{ s.ruling('main') }}|{{ s.score('main', 'plain') }}|{{ s.seeds }}")
+    built = page(studies, "{{ s.undecided('main') }}|{{ s.score('main', 'plain') }}|{{ s.seeds('main') }}")
     effect, *rest = built.text.split("|")
     difference, low, _ = (float(each.replace("−", "-")) for each in re.findall(r"[+−][\d.]+", effect))
     # The choice of images can only widen the interval of the seeds alone, whose deviation is 20 points.
     assert difference == 40 and low <= round(40 - stats.t.ppf(0.975, 2) * 20 / 3**0.5, 1)
-    assert rest == ["Undecided", "60.0%", "3 seeds"]
+    assert rest == ["60.0%", "3"]
 
-    figures = "{{ s.forest('main', 'Mine') }}{{ s.learning_curves() }}{{ s.similarity_by_layer('capsules') }}"
-    built = page(studies, figures)
-    assert built.text.startswith("![Mine: ")
-    assert re.findall(rf"\({PICTURES}/(.*?)\.svg\)", built.text) == [chart.name for chart in built.charts]
-    assert len(built.charts) == 3 and built.studies == {"mine"}
-    assert "| Verdict |" in results_page(studies, studies) and "| Verdict |" not in results_page(
-        studies, studies, built.studies
-    )
+    built = page(studies, "{{ s.forest('main', 'Mine') }}")
+    assert built.text.startswith("Mine:\n\n![Mine: ")
+    assert re.findall(rf"\({PICTURES}/(.*?)\.svg\)", built.text) == [chart.name for chart in built.charts] != []
 
 
 def rewritten(studies, folder, change):
     record = read_record(studies / f"mine{SUFFIX}")
     change(record)
     (folder / f"mine{SUFFIX}").write_text(json.dumps(record))
-    (folder / "mine.yaml").write_text("")
+    (folder / "mine.yaml").write_text("task: {}")
     return folder
 
 
@@ -125,7 +120,7 @@ def test_a_seed_that_ends_short_of_its_stop_is_not_counted(studies, tmp_path):
             trial["val_accuracy_by_epoch"] = curve
 
     text = page(rewritten(studies, tmp_path, train), "{{ s.stops(0.99, 'capsules') }}").text
-    assert text == "2 of 3 (98.97% to 99.30%)"
+    assert text == "2 of 3"
 
 
 def test_a_condition_and_the_table_of_scores_cover_the_added_seeds(studies, tmp_path):
@@ -137,38 +132,7 @@ def test_a_condition_and_the_table_of_scores_cover_the_added_seeds(studies, tmp_
     settled = rewritten(studies, tmp_path, settle)
     with pytest.raises(UserError, match="It does not"):
         page(settled, "{{ s.reaches(0.95, 'capsules') }}")
-    assert "| 4 | 90.00 ± 20.00 |" in results_page(settled, settled, {"mine"})
-
-
-def test_the_largest_gain_is_the_upper_end_of_the_interval(studies, tmp_path):
-    def narrow(record):
-        record["comparisons"]["main"]["contrasts"][0] |= {"difference": 0.0001, "low": -0.0005, "high": 0.0007}
-
-    assert page(rewritten(studies, tmp_path, narrow), "{{ s.upper_end('main') }}").text == "0.07"
-
-
-def test_only_an_older_record_is_marked_as_pooled(studies, tmp_path):
-    def age(record):
-        for table in record["comparisons"].values():
-            table.pop("looks", None)
-
-    assert page(studies, "{{ s.is_pooled }}").text == "False"
-    assert page(rewritten(studies, tmp_path, age), "{{ s.is_pooled }}").text == "True"
-
-
-def test_added_seeds_are_counted_and_a_shared_trial_is_counted_once(studies, tmp_path):
-    def settle(record):
-        for group in record["variants"]:
-            group["trials"] = [trial | {"core_seconds": 3600} for trial in group["trials"]]
-        first = record["variants"][0]
-        first["added"] = [first["trials"][0] | {"key": f"added{seed}", "seed": seed} for seed in (3, 4)]
-
-    settled = rewritten(studies, tmp_path, settle)
-    for suffix in (SUFFIX, ".yaml"):
-        (settled / f"twin{suffix}").write_bytes((settled / f"mine{suffix}").read_bytes())
-    assert page(settled, "{{ s.seeds }}").text == "3 to 5 seeds"
-    results = results_page(settled, settled)
-    assert "all of them took 8.0 core-hours" in results and results.count(" 8.00 core-hours") == 2
+    assert "| 4 | 90.00 ± 20.00 |" in results_page(settled, settled)
 
 
 def test_a_mean_takes_in_the_added_seeds_that_have_its_metric(studies, tmp_path):
@@ -185,7 +149,7 @@ def test_a_mean_takes_in_the_added_seeds_that_have_its_metric(studies, tmp_path)
     ("text", "message"),
     [
         ("{{ s.higher('main') }}", "capsules in mine's 'main' is higher, but it is undecided. Rewrite it"),
-        ("{{ s.effect('mian') }}", "no comparison 'mian'. Did you mean 'main'"),
+        ("{{ s.lower('mian') }}", "no comparison 'mian'. Did you mean 'main'"),
         ("{{ s.share('plane') }}", "no variant 'plane'. Did you mean 'plain'"),
         ("{{ study('other') }}", f"other{SUFFIX}"),
         ("{{ s.effect(", "unexpected"),

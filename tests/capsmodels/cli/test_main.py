@@ -95,7 +95,7 @@ def test_explain_draws_each_image_and_replaces_nothing_unasked(run, model, tmp_p
         ("export m.safetensors m.safetensors --force", 1, "a new file"),
         ("summary capsnt", 1, "Did you mean 'capsnet'?"),
         ("summary capsnet --option num_classes=3", 1, "no such option"),
-        ("summary capsnet --input-shape 1x8x8", 1, "too small"),
+        ("summary matrix_capsnet --input-shape 1x8x8", 1, "too small"),
         ("summary m.safetensors --classes 3", 1, "a saved model is fixed"),
         ("list --plugin absent.py", 1, "absent.py"),
         ("init m.safetensors", 1, "in the way"),

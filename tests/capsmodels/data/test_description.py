@@ -57,7 +57,7 @@ def test_signals_keep_their_values_and_are_standardised_by_channel(given, capsys
     model = quick_fit((signals[:30], LABELS[:30]), (signals[30:], LABELS[30:]), **own).model
     standardised = model.normalise(torch.from_numpy(signals[:30, :, None]))
     assert np.allclose(torch.std_mean(standardised, (0, 2, 3)), [[1, 1], [0, 0]], atol=1e-3)
-    assert model.metadata["recipe"]["augment"]["shift"] == 0 and "augment.shift" in capsys.readouterr().out
+    assert model.metadata["recipe"]["augment"]["shift"] == 2 and "moves them in time" in capsys.readouterr().out
     assert np.allclose(scores_of(model, 50 * signals), direct_scores(model, 50 * signals[:, :, None]), atol=1e-5)
     with pytest.raises(UserError, match=r"augment\.flip: it is for pictures"):
         quick_fit((signals, LABELS), augment={"flip": True})

@@ -79,6 +79,12 @@ def test_the_module_alone_keeps_its_classes_and_seen_images_and_is_not_kept_aliv
     assert alive() is None
 
 
+def test_a_module_that_is_given_a_new_head_learns_other_classes():
+    quick_fit(TRAIN, VAL, module := Net(), copies="ignore")
+    module.linear = nn.LazyLinear(2)
+    assert quick_fit((TRAIN[0], TRAIN[1] % 2), model=module, copies="ignore").model.class_names == ["0", "1"]
+
+
 def test_a_resnet_and_a_module_stand_in_one_comparison_beside_capsules():
     pytest.importorskip("timm")
     models = {"resnet18": "resnet18", "mine": Net, "capsules": "orthcaps_s"}

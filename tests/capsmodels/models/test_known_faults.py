@@ -62,11 +62,13 @@ def test_reconstruction_error_is_summed_over_pixels(name):
     assert_equals(loss - capsmodels.ops.margin_loss(scores, labels), 0.392, 1e-6)
 
 
-def test_capsnet_on_32_pixels_has_2048_primary_capsules_and_needs_17():
+def test_capsnet_on_32_pixels_has_2048_primary_capsules_and_under_17_has_smaller_filters():
     couplings = capsmodels.inspect(create_model("capsnet", (3, 32, 32)), torch.rand(1, 3, 32, 32))["classes"].couplings
     assert couplings.shape[-1] == 2048
-    with pytest.raises(OptionError, match=r"8×8 is too small .* 17×17"):
-        create_model("capsnet", (1, 8, 8))
+    kernels = [create_model("capsnet", (1, side, side)).encoder.primary.conv.kernel_size for side in (17, 16, 4)]
+    assert kernels == [(9, 9), (3, 3), (1, 1)]
+    with pytest.raises(OptionError, match="5×5 is too small"):
+        create_model("capsnet", (1, 5, 5), conv_capsule_types=[4])
 
 
 @EVERY_MODEL

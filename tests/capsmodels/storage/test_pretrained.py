@@ -1,4 +1,5 @@
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -7,6 +8,7 @@ from PIL import Image
 
 import capsmodels
 from capsmodels.common.shipped import shipped_weights
+from capsmodels.data.description import description_of
 from tests.support.models import accuracy, digits
 
 ROOT = Path(__file__).parents[3]
@@ -17,21 +19,24 @@ SETS = {
 }
 
 
-@pytest.mark.parametrize("data", shipped_weights())
-def test_each_is_small_complete_and_in_step_with_its_studys_record(data):
-    model = capsmodels.create_model("orthcaps_s", pretrained=data)
-    assert shipped_weights()[data].stat().st_size < 1_000_000
-    assert sum(parameter.numel() for parameter in model.parameters()) <= 110_000
-    assert (model.input_shape, model.class_names[0]) == SETS[data.removesuffix("-v2")]
+@pytest.mark.parametrize(
+    ("name", "data"), [(name, data) for name in capsmodels.list_models() for data in shipped_weights(name)]
+)
+def test_each_is_small_complete_and_in_step_with_its_studys_record(name, data):
+    model = capsmodels.create_model(name, pretrained=data)
+    is_plain = name == "orthcaps_s" and not model.has_decoder
+    assert shipped_weights(name)[data].stat().st_size < (1_000_000 if is_plain else 3_000_000)
+    assert sum(parameter.numel() for parameter in model.parameters()) <= (110_000 if is_plain else 574_000)
+    assert (model.input_shape, model.class_names[0]) == SETS[re.sub(r"-(v\d|decoder)$", "", data)]
     assert not model.training
-    assert model.metadata["preparation"]["channels"] == model.input_shape[0]
+    assert description_of(model).shape == model.input_shape
 
     record = json.loads(
         (ROOT / "evidence/records" / model.metadata["trial"]["study"]).with_suffix(".results.json").read_bytes()
     )
-    [group] = [group for group in record["variants"] if group["name"] == "orthcaps_s"]
+    [group] = [group for group in record["variants"] if group["name"] == name]
     [trial] = [trial for trial in group["trials"] if trial["seed"] == model.metadata["trial"]["seed"]]
-    assert model.options == capsmodels.resolve_options("orthcaps_s", **group["options"])
+    assert model.options == capsmodels.resolve_options(name, **group["options"])
     assert model.metadata["recipe"] == group["recipe"]
     assert model.metadata["score"]["test_accuracy"] == trial["test_accuracy"]
     page = (ROOT / "docs/library.md").read_text(encoding="utf-8")
@@ -71,7 +76,7 @@ def test_predict_offers_the_nearest_name(tmp_path):
         (
             "orthcaps_s",
             {"pretrained": True},
-            "no weights named True. .*Valid: cifar10, cifar10-v2, fashion-mnist, fashion-mnist-v2, mnist",
+            "no weights named True. .*Valid: cifar10, cifar10-v2, .*, mnist",
         ),
         ("capsnet", {"pretrained": "mnist"}, "None ship for this model"),
         ("orthcaps", {"pretrained": "mnist"}, "Did you mean 'orthcaps_s'"),

@@ -104,7 +104,7 @@ BAD_CALLS = {
     "dropout: it is an option of the model": {"dropout": 0.1},
     "no such option": {"options": {"chanels": [4]}},
     "no model 'orthcaps'": {"model": "orthcaps"},
-    "Expected a model from create_model": {"model": torch.nn.Linear(2, 2)},
+    "Linear cannot take a batch": {"model": torch.nn.Linear(2, 2)},
     "device: ": {"device": "cuda:99"},
     "seed: ": {"seed": -1},
     "no backbone that learns": {"backbone_learning_rate": 0.1},
@@ -117,7 +117,7 @@ BAD_CALLS = {
 
 @pytest.mark.parametrize("words", BAD_CALLS)
 def test_bad_input_is_refused_before_any_training(words, monkeypatch):
-    monkeypatch.setattr(Trainer, "run_epoch", lambda *_: pytest.fail("it began to train"))
+    monkeypatch.setattr(Trainer, "steps_of_epoch", lambda *_: pytest.fail("it began to train"))
     with pytest.raises(UserError, match=words):
         quick_fit(**{"train": TRAIN, "val": VAL} | BAD_CALLS[words])
 

@@ -104,7 +104,7 @@ def test_a_study_asks_no_question_about_pictures_and_its_models_take_the_values(
     trial = evaluation.variants[0].trials[0]
     found = capsmodels.evaluate(tmp_path / "models/cnn.safetensors", (data.test.images[:, 0, 0], data.test.labels))
     assert np.allclose(found.scores, trial.answers["accuracy"].arrays["scores"], atol=1e-6)
-    assert trial.record.recipe["augment"]["shift"] == 0
+    assert trial.record.recipe["augment"]["shift"] == 2
 
     with pytest.raises(UserError, match=r"task\.name: 'placed' is for pictures"):
         build_task(TaskSettings(name="placed"), data)

@@ -10,6 +10,7 @@ import torch
 from torch.profiler import profile
 
 import capsmodels
+from capsmodels.analysis.perturbing import decoded_with_moves
 from capsmodels.metrics import auc
 from capsmodels.training.images import Batch
 from pipeline.evaluation.question import NotApplicable
@@ -184,7 +185,7 @@ def test_no_pair_above_the_threshold_survives_pruning():
 def test_perturbation_moves_one_dimension_of_one_capsule():
     model = HandBuilt(None)
     model.decode = lambda capsules, labels: capsules[torch.arange(len(labels)), labels].view(-1, 1, 1, 3)
-    grid = reconstruction.perturb(subject_of(model, torch.zeros(1), [0]), torch.full((2, 3), 0.5), torch.tensor(1))
+    grid = decoded_with_moves(model, torch.full((2, 3), 0.5), torch.tensor(1))
     expected = 0.5 + torch.eye(3)[:, None] * torch.linspace(-0.25, 0.25, 11)[:, None]
     torch.testing.assert_close(grid[:, :, 0, 0], expected)
 

@@ -75,7 +75,7 @@ def test_overrides_keep_the_rest_and_null_takes_an_option_away():
 @pytest.mark.parametrize(
     ("make", "message"),
     [
-        (lambda: study_of({"capsnett": {}}), r"variants.capsnett: unknown model.*Did you mean 'capsnet'"),
+        (lambda: study_of({"capsnett": {}}), r"variants.capsnett: there is no model.*Did you mean 'capsnet'"),
         (lambda: study_of({"cnn": {"options": {"dropuot": 0}}}), r"variants.cnn: options.dropuot.*'dropout'"),
         (lambda: study_of({"cnn": {"recipe": {"epoch": 1}}}), r"variants.cnn: recipe.epoch: .*'epochs'"),
         (lambda: study_of(train={"seeds": [1, 1]}), "seed 1 is listed 2 times"),
@@ -107,8 +107,8 @@ def test_the_longest_trials_start_first():
 
 
 def test_images_too_small_are_refused_before_ray_starts():
-    study, data = study_of({"capsnet": {}}), dataclasses.replace(bars(), input_shape=(1, 8, 8))
-    with pytest.raises(UserError, match=r"train.variants.capsnet: .*too small"):
+    study, data = study_of({"matrix_capsnet": {}}), dataclasses.replace(bars(), input_shape=(1, 8, 8))
+    with pytest.raises(UserError, match=r"train.variants.matrix_capsnet: .*too small"):
         check_buildable(trials(study), data, study.execution)
 
 

@@ -46,13 +46,13 @@ def test_each_standard_set_has_a_study(name):
 
 def test_models_that_cannot_be_built_are_named_in_every_stage():
     study = Study(
-        train={"variants": {"cnn": {"options": {"channels": [8, 8]}}, "capsnet": {}}},
-        ablations={"other": {"variant": "capsnet", "settings": {"efficient": {"model": "efficient_capsnet"}}}},
+        train={"variants": {"cnn": {"options": {"channels": [8, 8]}}, "matrix_capsnet": {}}},
+        ablations={"other": {"variant": "matrix_capsnet", "settings": {"efficient": {"model": "efficient_capsnet"}}}},
     )
     with pytest.raises(UserError) as refusal:
         check(study, images(1, 8, 8))
     _, first, second = str(refusal.value).splitlines()
-    assert first.startswith("  train.variants.capsnet: ") and first.endswith("17×17. Set data.image_size.")
+    assert first.startswith("  train.variants.matrix_capsnet: ") and first.endswith("13×13. Set data.image_size.")
     assert second.startswith("  ablations.other (efficient): ")
 
 
