@@ -45,6 +45,7 @@ def draw_sheet(axes: Any, grid: np.ndarray) -> None:
     """[rows, columns, C, H, W], with each tile around the point (column, row)."""
     rows, columns = grid.shape[:2]
     if are_signals(grid):
+        grid = (grid - grid.min()) * (255 / max(1, int(np.ptp(grid))))  # A quiet signal would be a flat line.
         for row, column in np.ndindex(rows, columns):
             draw_tile(axes, grid[row, column], column - 0.47, row - 0.45, 0.94, 0.9)
     else:

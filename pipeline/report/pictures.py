@@ -40,7 +40,7 @@ def _bare(axes: Axes) -> None:
 def image_grid(
     name: str, title: str, grid: np.ndarray, rows: Sequence[str], columns: Sequence[str], x: str = "", y: str = ""
 ) -> Chart:
-    tall = SIGNAL_SHAPE if are_signals(grid) else grid.shape[-2] / grid.shape[-1]
+    tall = 1.5 * SIGNAL_SHAPE if are_signals(grid) else grid.shape[-2] / grid.shape[-1]
     width = min(SHEET_WIDTH, 0.5 * grid.shape[1]) * (1.5 if are_signals(grid) else 1)
     figure, axes = panel(title, width, width * tall * grid.shape[0] / grid.shape[1])
     draw_sheet(axes, grid)
