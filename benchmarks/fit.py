@@ -70,7 +70,7 @@ CASES = {
     "orthcaps_s": Case("orthcaps_s"),
     "cnn": Case("cnn"),
     "orthcaps_s on signals of 1×128": Case("orthcaps_s", (1, 128)),
-    "orthcaps_s on signals of 12×1000": Case("orthcaps_s", (12, 1000), 640),
+    "orthcaps_s on signals of 12×1000": Case("orthcaps_s", (12, 1000)),
     "a module of 5,000 weights": Case(partial(own_cnn, 8), examples=12_800),
     "a module of 360,000 weights": Case(partial(own_cnn, 128)),
 }

@@ -23,10 +23,13 @@ _fitted = WeakKeyDictionary[nn.Module, Model]()  # Each model without its networ
 class GivenModule(PlainModule):
     """No name builds it again, so it cannot be saved as a model file."""
 
+    standardises = False
+
 
 def model_to_fit(network: nn.Module, description: Description, class_names: Sequence[str]) -> Model:
     model = _around(network, description.shape, class_names)
     if (scale := input_scale_of(description, description.shape[0])) is not None:
+        model.standardises = True
         # Every model works on values between 0 and 1, and this normalisation turns them back.
         low, high = scale.double()
         model.input_mean.copy_(-low / (high - low))

@@ -39,6 +39,11 @@ class Blueprint:
     options: dict[str, Any]
 
 
+def channels_last(images: Tensor) -> Tensor:
+    # Through a permute, since one channel counts as contiguous both ways and would stay channels-first.
+    return images.permute(0, 2, 3, 1).clone(memory_format=torch.contiguous_format).permute(0, 3, 1, 2)
+
+
 class Model(WithInputRange):
     """A classifier of float images in [0, 1], [batch, C, H, W].
 
@@ -133,10 +138,7 @@ class Model(WithInputRange):
     def normalise(self, images: Tensor) -> Tensor:
         images = self.watch_range(self.as_pixels(self.batch_of(images)))
         normalised = (images - self.input_mean) / self.input_std if self.standardises else images
-        if not self.is_channels_last:
-            return normalised.contiguous()
-        # Through a permute, since one channel counts as contiguous both ways and would stay channels-first.
-        return normalised.permute(0, 2, 3, 1).clone(memory_format=torch.contiguous_format).permute(0, 3, 1, 2)
+        return channels_last(normalised) if self.is_channels_last else normalised.contiguous()
 
     def map_size(self, windows: Sequence[tuple[int, int]]) -> tuple[int, int]:
         """The size left by unpadded windows of (kernel, stride); refuses an input that leaves nothing."""

@@ -3,6 +3,7 @@
 import importlib.util
 import inspect
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field, make_dataclass
 from difflib import get_close_matches
 from types import ModuleType
@@ -16,7 +17,7 @@ from capsmodels.common.devices import evaluating
 from capsmodels.common.options import option
 from capsmodels.errors import OptionError, UserError, first_line, suggest
 from capsmodels.models.backbone import guard_convolutions, import_timm
-from capsmodels.models.base import MODELS, Blueprint, Model
+from capsmodels.models.base import MODELS, Blueprint, Model, channels_last
 from capsmodels.models.losses import ClassLoss, LossOptions
 from capsmodels.reference.labels import mask_of_indices
 from capsmodels.reference.precision import widen
@@ -59,9 +60,11 @@ class Baseline(Model, ClassLoss):
 
     def loss(self, images: Tensor, labels: Tensor, targets: Tensor | None = None) -> tuple[Tensor, Tensor]:
         logits = widen(self.logits(images))
+        scores = logits.detach().softmax(1)
+        if labels.ndim == 1 and labels.dtype == torch.long and not self._is_shaped:
+            return F.cross_entropy(logits, labels), scores  # A small network's step would notice the general form.
         # With one label an object they are indices, whatever they look like.
-        present = labels if targets is None else mask_of_indices(labels, logits).bool()
-        return self.class_loss(logits, present), logits.detach().softmax(1)
+        return self.class_loss(logits, labels if targets is None else mask_of_indices(labels, logits).bool()), scores
 
     def _prepared(self, images: Tensor) -> Tensor:
         return as_a_module_takes(images)
@@ -78,7 +81,15 @@ class PlainModule(Baseline):
     """A user's network, which `construct` builds."""
 
     construct: ClassVar[Callable[..., nn.Module]]
-    is_channels_last = False
+
+    def __init__(self, blueprint: Blueprint, network: nn.Module | None = None) -> None:
+        super().__init__(blueprint, network)
+        self.is_channels_last = False
+        if not (self.takes_signals or self.input_mean.is_meta):
+            # Convolutions and pooling are much faster on such maps, but a `view` of one fails.
+            with suppress(UserError):
+                trial_logits(self.name, self.network, self.input_shape, channels_last)
+                self.is_channels_last = True
 
     def build(self) -> nn.Module:
         return constructed(type(self).construct, self.input_shape, self.num_classes, self.options)

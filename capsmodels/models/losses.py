@@ -71,6 +71,10 @@ class ClassLoss:
         """In training mode only, so that validation losses compare. With no arguments the loss is plain again."""
         self._class_weights, self._smoothing = class_weights, smoothing
 
+    @property
+    def _is_shaped(self) -> bool:
+        return bool(self._smoothing) or self._class_weights is not None
+
     def choose_loss(self, options: LossOptions) -> None:
         self._loss_options, self.loss_takes_logits = options, options.loss == "cross_entropy"
         self.spread_loss = SpreadLoss(options.first_spread, options.last_spread) if options.loss == "spread" else None
@@ -78,7 +82,7 @@ class ClassLoss:
     def class_loss(self, outputs: Tensor, labels: Tensor) -> Tensor:
         """`outputs` are logits if `loss_takes_logits`, and otherwise scores."""
         options, weights = self._loss_options, None
-        if self.training and (self._smoothing or self._class_weights is not None):
+        if self.training and self._is_shaped:
             labels = present_classes(labels, widen(outputs))
             if self._class_weights is not None:
                 weights = (labels * self._class_weights).sum(1) / labels.sum(1)

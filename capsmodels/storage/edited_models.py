@@ -19,7 +19,7 @@ from capsmodels.models.base import Model
 
 PROBED_IMAGES = 4
 TOLERANCE = 1e-4  # of each output
-NOT_STRUCTURE = ("training", "metadata", "largest_tensor")
+NOT_STRUCTURE = ("training", "metadata", "largest_tensor", "is_channels_last")
 REMEDY = (
     "A model file holds only a name, options and weights. Make the change through options or in a model of your own "
     "(see Plugins in the manual), or save the state_dict() with torch.save."

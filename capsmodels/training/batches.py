@@ -92,14 +92,13 @@ def _uniform(images: Tensor, count: int, generator: torch.Generator) -> Tensor:
 
 def _shift(images: Tensor, pixels: int, generator: torch.Generator) -> Tensor:
     """Whole pixels only, so that nothing is blurred."""
-    count, channels, height, width = images.shape
-    if height == 1:  # A signal moves in time, and its ends are held, since it has no black.
-        moves = torch.randint(-pixels, pixels + 1, (count, 1, 1, 1), generator=generator, device=images.device)
-        steps = (torch.arange(width, device=images.device) + moves).clamp(0, width - 1)
-        return images.gather(3, steps.expand(-1, channels, -1, -1))
+    count, _, height, width = images.shape
     top, left = torch.randint(2 * pixels + 1, (2, count), generator=generator, device=images.device)
-    windows = functional.pad(images, [pixels] * 4).unfold(2, height, 1).unfold(3, width, 1)
-    return windows[torch.arange(count, device=images.device), :, top, left]
+    if height == 1:  # A signal moves in time, and its ends are held, since it has no black.
+        padded, top = functional.pad(images, [pixels, pixels, 0, 0], mode="replicate"), torch.zeros_like(top)
+    else:
+        padded = functional.pad(images, [pixels] * 4)
+    return padded.unfold(2, height, 1).unfold(3, width, 1)[torch.arange(count, device=images.device), :, top, left]
 
 
 def _warp(images: Tensor, settings: Augment, generator: torch.Generator) -> Tensor:

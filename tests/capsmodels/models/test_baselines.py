@@ -79,6 +79,24 @@ def test_the_module_alone_keeps_its_classes_and_seen_images_and_is_not_kept_aliv
     assert alive() is None
 
 
+def test_labels_in_either_form_give_one_loss_and_gradient(registered):
+    model, images, labels = capsmodels.create_model("net", num_classes=3), torch.rand(6, 1, 28, 28), torch.arange(6) % 3
+    losses = [model(images, form)[0] for form in (labels, F.one_hot(labels).float())]
+    torch.testing.assert_close(*([each, *torch.autograd.grad(each, list(model.parameters()))] for each in losses))
+
+
+def test_only_a_module_that_can_take_them_gets_channels_last_maps():
+    flattening = nn.Sequential(nn.Conv2d(1, 4, 5, 4), nn.Flatten(), nn.LazyLinear(3))
+    fitted = [quick_fit(TRAIN, VAL, each, copies="ignore").model for each in (Net(), flattening)]
+    assert [model.is_channels_last for model in fitted] == [False, True]
+    images = torch.tensor(TEST[0]) / 255
+    found = [
+        torch.autograd.grad(each(images).square().sum(), flattening[0].weight)
+        for each in (flattening, fitted[1].logits)
+    ]
+    torch.testing.assert_close(*found, rtol=1e-4, atol=1e-4)
+
+
 def test_a_module_that_is_given_a_new_head_learns_other_classes():
     quick_fit(TRAIN, VAL, module := Net(), copies="ignore")
     module.linear = nn.LazyLinear(2)
