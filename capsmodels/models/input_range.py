@@ -67,8 +67,8 @@ class WithInputRange(nn.Module):
             return images
         if self.training and torch.is_grad_enabled():
             low, high = images.detach().aminmax()
-            ends = self.seen_range
-            ends.copy_(torch.stack([torch.fmin(ends[0], low), torch.fmax(ends[1], high)]))
+            lowest, highest = self.seen_range.unbind()
+            self.seen_range.copy_(torch.stack([torch.fmin(lowest, low), torch.fmax(highest, high)]))
         elif torch.compiler.is_compiling():
             weights = [each.detach() for each in self.parameters()]
             return images + _check_in_graph(images.detach(), self.seen_range, self.untrained_sample, weights)

@@ -76,5 +76,6 @@ class TrainingStep:
             with formed_at_once(self.orthogonal), lowered:
                 loss, scores = self.model(images.contiguous(memory_format=self.layout), labels, targets)
             # DDP averages over ranks, which is the batch's mean only if their shares are equal.
-            (loss * (len(images) * self.ranks.count / len(batch.images))).backward()
+            weight = len(images) * self.ranks.count / len(batch.images)
+            (loss if weight == 1 else loss * weight).backward()
         return torch.stack([loss.detach().float() * len(images), count_correct(scores.detach(), labels).float()])
