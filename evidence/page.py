@@ -78,7 +78,8 @@ def _best_accuracy(record: Json) -> float:
 
 
 def _data_set(file: Path, record: Json) -> str:
-    task, name = (read_yaml(file).get("task") or {}).get("name", "plain"), record["data"]["name"]
+    settings = {} if file.name == PARAMS.name else read_yaml(file)  # Another study may have been copied over it.
+    task, name = (settings.get("task") or {}).get("name", "plain"), record["data"]["name"]
     title = TASK_TITLES.get(task, f"{{}} ({task})").format(NAMES.get(name, name))
     return _as_text(title[0].upper() + title[1:])
 

@@ -9,7 +9,11 @@ from capsmodels.cli.template import lay_out
 from pipeline.data.prepared import load_prepared
 from pipeline.evaluation.results import read_evaluation, read_evaluations
 from pipeline.records import read_records, weights_path
+from pipeline.report.sections import build_sections
 from pipeline.store.folders import State
+from pipeline.store.keys import Catalogue
+from pipeline.study.plan import plan_study
+from pipeline.study.settings import load_study
 from tests.support.project import Project, clean_environment
 from tests.support.puppets import all_runs, assert_one_whole_run_a_trial, client_of
 from tests.support.release import INTERRUPTED, unpack_released_project
@@ -67,6 +71,18 @@ def test_the_evaluation_and_records_of_the_second_open_as_one_data_set_with_no_l
     records = read_records(project.root / "outputs/train")
     assert records == [trial.record for group in evaluation.variants for trial in group.trials]
     assert {(record.dataset, record.version) for record in records} == {("", None)}
+
+
+@pytest.mark.parametrize("project", ["b69de88"], indirect=True)
+def test_the_third_opens_and_its_trials_are_still_those_of_its_study(project):
+    outputs, catalogue = project.root / "outputs", Catalogue(project.store)
+    (evaluation,), records = read_evaluations(outputs / "evaluation"), read_records(outputs / "train")
+    assert records == [trial.record for trial in evaluation.trials] and {each.card_seconds for each in records} == {
+        None
+    }
+    assert "routing" in {section.name for section in build_sections(evaluation)}
+    planned = plan_study(load_study(project.root / "params.yaml"))["train"].trials(load_prepared(outputs / "prepared"))
+    assert [catalogue.locate(trial).key for trial in planned] == [record.key for record in records]
 
 
 def keep_and_repro(project, kept):
