@@ -3,7 +3,7 @@ import math
 import torch
 
 from capsmodels.reference.precision import largest_relative_error
-from capsmodels.training.cuda_graph import _agree
+from capsmodels.training.graphed_step import _agree
 
 
 def test_nothing_but_zeros_proves_no_kernel_right_but_is_a_faithful_replay():
