@@ -49,6 +49,11 @@ class TrialRecord:
     card_seconds: float | None = None  # on a GPU: of its training steps, if it had the card to itself
 
     @property
+    def lowest_val_loss(self) -> float:
+        """It breaks ties of the score, which a small validation split is full of."""
+        return min(row["val_loss"] for row in self.history)
+
+    @property
     def val_score(self) -> float:
         return self.val_accuracy if self.best_val_score is None else self.best_val_score
 

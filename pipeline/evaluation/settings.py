@@ -75,7 +75,7 @@ class EvaluateSettings(StrictSettings):
     @model_validator(mode="after")
     def _only_enabled_ones(self) -> Self:
         if off := [name for name in self.only or () if not getattr(self, name).enabled]:
-            raise OptionError("evaluate.only", f"names {off[0]}, which has `enabled: false`. Remove one of the two.")
+            raise OptionError("only", f"names {off[0]}, which has `enabled: false`. Remove one of the two.")
         return self
 
     @property

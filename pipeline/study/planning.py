@@ -75,9 +75,11 @@ def write_plan() -> None:
 
 
 def _raw_files(settings: Any) -> list[Path]:
+    source = SOURCES.get(settings.name)
     with redirect_stdout(None):  # `prepare` says what a source finds.
-        files = SOURCES.get(settings.name).files(settings)
-    if files and not any(file.exists() for file in files) and paths.PREPARED.is_dir():
+        files = source.files(settings)
+    may_need_none = files == [settings.location] and source.__module__.startswith(paths.PLUGINS.name)
+    if files and not may_need_none and not any(file.exists() for file in files) and paths.PREPARED.is_dir():
         raise UserError(f"data.path: {files[0]} does not exist. Correct the path.")
     return files
 

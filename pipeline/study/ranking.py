@@ -27,7 +27,8 @@ def ranking(records: list[TrialRecord]) -> Table:
     groups = defaultdict(list)
     for record in by_seed(records):
         groups[record.group].append(record)
-    ranked = sorted(groups.items(), key=lambda group: -statistics.fmean(map(score, group[1])))
+    loss, mean = attrgetter("lowest_val_loss"), statistics.fmean
+    ranked = sorted(groups.items(), key=lambda group: (-mean(map(score, group[1])), mean(map(loss, group[1]))))
     table = Table("Rank", box=None, caption_justify="left")
     table.add_column("Setting", overflow="fold")
     for heading in (f"Validation {choice.replace('_', ' ').replace('auc', 'AUC')}", "Seeds", "Parameters", "Images/s"):

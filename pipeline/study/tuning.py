@@ -106,8 +106,8 @@ def _winner(records: list[TrialRecord]) -> TrialRecord:
     """Of the setting whose seeds score best on validation."""
     scores = defaultdict(list)
     for record in records:
-        scores[record.group].append(record.val_score)
-    return max(records, key=lambda record: fmean(scores[record.group]))
+        scores[record.group].append((record.val_score, -record.lowest_val_loss))
+    return max(records, key=lambda record: [*map(fmean, zip(*scores[record.group], strict=True))])
 
 
 def _changed(settings: dict[str, Any], recipe: dict[str, Any], winner: TrialRecord) -> dict[str, Any]:

@@ -30,7 +30,7 @@ def cut_short(path):
             changes["recipe"]["training_images"] = size
     for question, few in FEW_IMAGES.items():
         settings["evaluate"][question] = settings["evaluate"].get(question, {}) | few
-    settings["evaluate"]["cost"] = {"enabled": False}
+    settings["evaluate"]["only"] = [name for name in load_study(path).evaluate.questions if name != "cost"]
     return settings
 
 

@@ -80,5 +80,6 @@ def test_a_stage_with_nothing_to_do_imports_no_torch_and_exports_the_same(projec
 
     (key,) = project.store
     project.store[key].weights.write_bytes(b"damaged")
+    shutil.rmtree(project.root / "outputs/train")
     assert "1 to train" in project.run(*TRAIN)
     assert outcome(project) == expected

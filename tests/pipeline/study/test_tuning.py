@@ -34,6 +34,7 @@ def variant(data):
             group=str(rate),
             fold=fold,
             val_score=score,
+            lowest_val_loss=0,
             overrides={"recipe.learning_rate": rate},
             training_hash=data.identity(fold).training_hash,
         )
@@ -85,7 +86,7 @@ def test_a_winner_on_one_data_set_leaves_the_others_as_they_are(tmp_path):
         "a": {"recipe.patience": None},
         "b": {"recipe.augment.shift": 1, "options.dense": [8]},
     }.items():
-        winner = SimpleNamespace(name="cnn", group="", fold=None, val_score=1, overrides=changes)
+        winner = SimpleNamespace(name="cnn", group="", fold=None, val_score=1, lowest_val_loss=0, overrides=changes)
         tuned = tuned_variant(as_written(study, label, "cnn"), {}, [winner])
         write_tuned(study, written, {label: {"cnn": tuned}}, tmp_path / label)
         study, written = load_study(tmp_path / label), read_yaml(tmp_path / label)
@@ -93,3 +94,13 @@ def test_a_winner_on_one_data_set_leaves_the_others_as_they_are(tmp_path):
     found = [(each.recipe["patience"], each.recipe["augment"]["shift"], each.options["dense"]) for each in trials]
     assert found == [(None, 2, [160]), (2, 1, [8]), (2, 2, [160])] and study.name == "a+b+c-tuned"
     assert all(each.recipe["augment"]["flip"] and each.options["channels"] == [4] for each in trials)
+
+
+def test_of_equal_scores_the_lowest_validation_loss_wins():
+    records = [
+        SimpleNamespace(
+            name="cnn", group=str(n), fold=None, val_score=score, lowest_val_loss=loss, overrides={"recipe.epochs": n}
+        )
+        for n, (score, loss) in enumerate([(1, 0.3), (1, 0.2), (0.9, 0.1)], 1)
+    ]
+    assert tuned_variant(Variant(), {}, records) == {"recipe": {"epochs": 2}}
