@@ -5,6 +5,7 @@ from typing import Literal
 
 import numpy as np
 
+from capsmodels.common.shapes import is_a_signal
 from capsmodels.data.images.scale import BYTES, FRACTIONS, Scale, extent_of, find_scale
 from capsmodels.data.layout import has_the_shape_of_a_picture, were_bytes
 from capsmodels.errors import UserError
@@ -43,7 +44,7 @@ def kind_and_scale(
 def notice_of_no_pictures(shape: tuple[int, ...], key: str = "`kind`") -> str:
     remedy = f" If they are pictures, set {key} to pictures." if has_the_shape_of_a_picture(shape) else ""
     shift = "does not apply."
-    if shape[1] == 1 < shape[2]:
+    if is_a_signal(shape):
         shift = "moves them in time. If that axis is not time, set it to 0."
     return (
         f"These arrays of {'×'.join(map(str, shape))} are not taken for pictures. They keep their values and their "

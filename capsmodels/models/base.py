@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from capsmodels.common.registry import Decorator, Registered, Registry
+from capsmodels.common.shapes import is_a_signal
 from capsmodels.errors import OptionError, UserError
 from capsmodels.layers.convolution import conv_stack, size_after, smallest_side
 from capsmodels.models.backbone import Backbone, BackboneOptions
@@ -151,7 +152,7 @@ class Model(WithInputRange):
     @property
     def takes_signals(self) -> bool:
         """Whether its input is one row, [C, 1, steps]."""
-        return self.input_shape[1] == 1 < self.input_shape[2]
+        return is_a_signal(self.input_shape)
 
     @property
     def works_along_time(self) -> bool:

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from capsmodels.common.shapes import is_a_signal
 from capsmodels.data.description import Description
 from capsmodels.errors import OptionError, suggest
 from capsmodels.models.backbone import Backbone
@@ -15,11 +16,11 @@ def for_its_input(recipe: Recipe, description: Description) -> Recipe:
     """`augment.shift` is on by default, and so is dropped where it cannot apply. The other changes are refused."""
     if description.are_pictures:
         return recipe
-    is_signal = min(description.shape[1:]) == 1
-    for key in ("colour", "flip", "rotate", "scale", "crop", "erase") if is_signal else ("colour",):
+    has_one_axis = min(description.shape[1:]) == 1
+    for key in ("colour", "flip", "rotate", "scale", "crop", "erase") if has_one_axis else ("colour",):
         if getattr(recipe.augment, key):
             raise OptionError(f"augment.{key}", "it is for pictures, and these arrays are none. Leave it out.")
-    if description.shape[1] == 1 < description.shape[2]:
+    if is_a_signal(description.shape):
         return recipe
     return recipe.model_copy(update={"augment": recipe.augment.model_copy(update={"shift": 0})})
 
